@@ -1,0 +1,5 @@
+"""A debugger for PyTorch's backward pass that lives in the notebook."""
+
+from autograd_lens.errors import LensError
+
+__all__ = ["LensError"]

@@ -1,0 +1,1 @@
+"""What the user holds: Trace, Node and Stepper."""

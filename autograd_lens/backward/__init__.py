@@ -1,0 +1,1 @@
+"""Runs recorded backward nodes without the engine, so that nothing of the user changes."""

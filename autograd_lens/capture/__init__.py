@@ -1,0 +1,1 @@
+"""Records a computation. The only home of private autograd attributes of torch."""

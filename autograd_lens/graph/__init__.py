@@ -1,0 +1,1 @@
+"""Plain data that describes a traced graph. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Turns graphs and findings into text, DOT, SVG and HTML."""
