@@ -1,0 +1,58 @@
+"""The operators in plain torch, for any device. Compiled back ends offer the same three calls."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from autograd_lens.ops import taps
+from autograd_lens.ops.sampling_twin import grid_sample_field
+
+__all__ = ["grid_sample_field", "resize", "summarize"]
+
+
+def summarize(x: Tensor) -> Tensor:
+    """count, min, max, mean, norm, zeros, NaNs and Infs, as float64, without waiting for them."""
+    if x.device.type == "mps":  # It has no float64.
+        x = x.cpu()
+    x = x.detach().flatten().double()
+    if not x.numel():
+        return x.new_tensor([0, *[math.nan] * 4, 0, 0, 0])
+    finite = x.isfinite()
+    known = finite.sum()
+    low = x.masked_fill(~finite, math.inf).min()
+    high = x.masked_fill(~finite, -math.inf).max()
+    # In units of the largest magnitude, sums and squares neither overflow nor vanish.
+    unit = torch.maximum(low.abs(), high.abs())
+    unit = unit.masked_fill((unit == 0) | unit.isinf(), 1)
+    unit = unit / (2 * unit.frexp().mantissa)  # A power of two, so that dividing is exact.
+    scaled = x.masked_fill(~finite, 0) / unit
+    mean = (scaled.sum() / known * unit).clamp(low, high)
+    norm = scaled.square().sum().sqrt() * unit
+    floats = torch.stack([low, high, mean, norm]).masked_fill(known == 0, math.nan)
+    counts = torch.stack([(x == 0).sum(), x.isnan().sum(), x.isinf().sum()])
+    return torch.cat([x.new_full((1,), x.numel()), floats, counts])
+
+
+def resize(x: Tensor, axes: Sequence[taps.Axis], transposed: bool) -> Tensor:
+    """Apply each axis's matrix to the float32 or float64 tensor ``x``, into a new tensor."""
+    result = x
+    for dim, axis in enumerate(axes, start=2):
+        matrix = taps.band(axis, x.dtype, transposed)
+        if matrix is not None:
+            result = _apply(matrix, result.movedim(dim, -1)).movedim(-1, dim)
+    return x.clone() if result is x else result
+
+
+def _apply(matrix: taps.Band, x: Tensor) -> Tensor:
+    # Short rows are padded with taps on an appended zero: a zero weight would still spread a NaN.
+    rows = taps.row_of_each_entry(matrix)
+    slots = torch.arange(len(rows), device="cpu") - matrix.offsets[rows]
+    shape = (matrix.targets, int(matrix.offsets.diff().max()))
+    columns = rows.new_full(shape, matrix.sources).index_put_((rows, slots), matrix.columns)
+    weights = matrix.weights.new_zeros(shape).index_put_((rows, slots), matrix.weights)
+    padded = torch.nn.functional.pad(x, (0, 1))
+    return (padded[..., columns.to(x.device)] * weights.to(x.device)).sum(dim=-1, dtype=x.dtype)
