@@ -1,0 +1,283 @@
+"""The tree of groups over a graph: modules, functions, repeats and, failing those, stretches.
+
+Leaves stay outside the tree, since each is drawn beside whatever uses it.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from autograd_lens.graph.records import Graph, Location, NodeRecord, Scope
+from autograd_lens.graph.repeats import Run, periodic_runs, uneven_loop
+from autograd_lens.graph.view import GroupKind
+
+SMALL = 30
+"""A graph of at most this many operations opens unfolded."""
+_MOST_CHILDREN = 36
+_MOST_AT_TOP = 20
+_STRETCHES = 10
+_DEEPEST_SCOPE = 12
+_LOOP_LEVELS = 3
+_SMALLEST_REPEAT = 8
+
+
+@dataclass(eq=False, slots=True)
+class Group:
+    """Nodes that can be drawn as one box: ``Outline.sequence[start:stop]``."""
+
+    kind: GroupKind
+    children: list[Group | int]
+    scope: Scope | None = None
+    size: int = 0
+    token: int = -1
+    """Equal for groups that run the same operations."""
+    id: str = ""
+    parent: Group | None = None
+    index: int = 0
+    """Position among the parent's children."""
+    start: int = 0
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.size
+
+    def lineage(self) -> Iterator[Group]:
+        """This group and those around it, from the inside out."""
+        group: Group | None = self
+        while group is not None:
+            yield group
+            group = group.parent
+
+
+Item = Group | int
+"""A group, or a node's id."""
+
+
+class Outline:
+    """A graph's operations in forward order, and the groups that cover them."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.root = _Builder(graph).build()
+        self.groups: dict[str, Group] = {}
+        self.sequence: list[int] = []
+        self.position = [-1] * len(graph.nodes)
+        """By node id, its index in ``sequence``; -1 for a leaf."""
+        self._number()
+        self.last_use = [-1] * len(graph.nodes)
+        """By node id, the position of the last operation that takes it as an input."""
+        for position, node in enumerate(self.sequence):
+            record = graph.nodes[node]
+            for edge in record.inputs + record.side_inputs:
+                if edge.target is not None:
+                    self.last_use[edge.target] = position
+
+    def start_of(self, item: Item) -> int:
+        return self.position[item] if isinstance(item, int) else item.start
+
+    def path_to(self, position: int) -> Iterator[tuple[Group, int]]:
+        """The groups around a position from the outside in, each with the child that holds it."""
+        item: Item = self.root
+        while isinstance(item, Group):
+            index = bisect_right(item.children, position, key=self.start_of) - 1
+            yield item, index
+            item = item.children[index]
+
+    def _number(self) -> None:
+        pending: list[Item] = [self.root]
+        while pending:
+            item = pending.pop()
+            if isinstance(item, int):
+                self.position[item] = len(self.sequence)
+                self.sequence.append(item)
+                continue
+            item.id, item.start = f"g{len(self.groups)}", len(self.sequence)
+            self.groups[item.id] = item
+            for index, child in enumerate(item.children):
+                if isinstance(child, Group):
+                    child.parent, child.index = item, index
+            pending.extend(reversed(item.children))
+
+
+class _Builder:
+    def __init__(self, graph: Graph) -> None:
+        self._nodes = graph.nodes
+        # A leaf made from a computed value, as by detach(), has an input and so a place in order.
+        self._operations = [node for node in graph.nodes if node.kind != "leaf" or node.side_inputs]
+        self._operations.sort(key=self._forward_order)
+        self._small = len(self._operations) <= SMALL
+        self._interned: dict[Hashable, int] = {}
+        self._tokens = [-1] * len(graph.nodes)
+        self._paths: dict[Scope | None, tuple[Scope, ...]] = {None: ()}
+
+    def build(self) -> Group:
+        # Each entry is a scope that has begun, with the items that it holds so far.
+        stack: list[tuple[Scope | None, list[Item]]] = [(None, [])]
+        current: Scope | None = None
+        for node in self._operations:
+            if node.scope is not current and node.kind != "leaf":
+                current = node.scope
+                self._move(stack, self._path(current))
+            self._tokens[node.id] = self._intern((node.name, _line(node.location)))
+            stack[-1][1].append(node.id)
+        self._move(stack, ())
+        items = stack[0][1]
+        while len(items) == 1 and isinstance(items[0], Group) and items[0].kind == "function":
+            items = items[0].children
+        return self._group("stretch", self._arrange(items, _MOST_AT_TOP))
+
+    def _forward_order(self, node: NodeRecord) -> tuple[int, int, int]:
+        if node.kind != "leaf":
+            return node.order, node.id, 0
+        inputs = (self._nodes[edge.target] for edge in node.side_inputs if edge.target is not None)
+        return max(((source.order, source.id, 1) for source in inputs), default=(-1, node.id, 1))
+
+    def _path(self, scope: Scope | None) -> tuple[Scope, ...]:
+        """The scopes around a node that become groups. Recursion is flattened, like a loop."""
+        unknown = []
+        while scope is not None and scope not in self._paths:
+            unknown.append(scope)
+            scope = scope.parent
+        path = self._paths[scope]
+        for inner in reversed(unknown):
+            recursive = not inner.module_type and any(
+                not outer.module_type and outer.function == inner.function for outer in path
+            )
+            own_forward = not inner.module_type and inner.function == "forward" and bool(path)
+            if len(path) < _DEEPEST_SCOPE and not recursive and not own_forward:
+                path = (*path, inner)
+            self._paths[inner] = path
+        return path
+
+    def _move(self, stack: list[tuple[Scope | None, list[Item]]], path: tuple[Scope, ...]) -> None:
+        """End the scopes that are not on the path, and begin those that are new."""
+        while len(stack) > 1 and (
+            len(stack) > len(path) + 1 or stack[-1][0] is not path[len(stack) - 2]
+        ):
+            scope, items = stack.pop()
+            assert scope is not None
+            stack[-1][1].append(self._scope_item(scope, items))
+        stack.extend((scope, []) for scope in path[len(stack) - 1 :])
+
+    def _scope_item(self, scope: Scope, items: list[Item]) -> Item:
+        only = items[0]
+        if len(items) == 1 and (isinstance(only, int) or not scope.module_type):
+            return only
+        if len(items) == 1 and isinstance(only, Group) and only.kind == "function":
+            items = only.children
+        kind: GroupKind = "module" if scope.module_type else "function"
+        group = self._group(kind, self._arrange(items, _MOST_CHILDREN), scope)
+        # blocks.0 and blocks.1 may repeat each other; query and key never do.
+        name = scope.module.rpartition(".")[2]
+        identity = (scope.module_type or scope.function, "" if name.isdigit() else name)
+        group.token = self._intern((identity, _line(scope.call), *map(self._token, group.children)))
+        return group
+
+    def _arrange(self, items: list[Item], most: int) -> list[Item]:
+        if self._small:
+            return items
+        folded = self._fold_repeats(items)
+        if len(folded) > most and (bounds := uneven_loop([self._line_of(item) for item in items])):
+            loop = self._repeat([items[start:stop] for start, stop in pairwise(bounds)])
+            before, after = items[: bounds[0]], items[bounds[-1] :]
+            with_loop = [*self._fold_repeats(before), loop, *self._fold_repeats(after)]
+            folded = min(folded, with_loop, key=len)
+        return self._stretches(folded, most)
+
+    def _fold_repeats(self, items: list[Item], levels: int = _LOOP_LEVELS) -> list[Item]:
+        # Once inner loops of different lengths are folded, the loop around them shows.
+        for _ in range(levels):
+            if len(items) < 2:
+                break
+            folded: list[Item] = []
+            done = 0
+            for run in periodic_runs([self._token(item) for item in items]):
+                if bodies := self._bodies(items, run):
+                    start = self._first_whole(items, run)
+                    folded += [*items[done:start], self._repeat(bodies, levels - 1)]
+                    done = start + run.period * run.repetitions
+            if not folded:
+                break
+            items = folded + items[done:]
+        return items
+
+    def _first_whole(self, items: list[Item], run: Run) -> int:
+        # Where source lines match, the partial repetition is the first: it had no gradient yet.
+        located = self._line_of(items[run.start]) is not None
+        return run.stop - run.period * run.repetitions if located else run.start
+
+    def _bodies(self, items: list[Item], run: Run) -> list[list[Item]]:
+        """The run's repetitions, or none where the run reads better written out."""
+        size = sum(map(_size, items[run.start : run.start + run.period]))
+        pair_of_blocks = run.period == 1 and size >= _SMALLEST_REPEAT // 2
+        if size * run.repetitions < _SMALLEST_REPEAT or not (run.repetitions > 2 or pair_of_blocks):
+            return []
+        start = self._first_whole(items, run)
+        stop = start + run.period * run.repetitions
+        return [items[first : first + run.period] for first in range(start, stop, run.period)]
+
+    def _repeat(self, bodies: list[list[Item]], levels: int = _LOOP_LEVELS) -> Group:
+        repetitions: list[Item] = []
+        for body in bodies:
+            if len(body) == 1:
+                repetitions.append(body[0])
+                continue
+            if len(body) >= _SMALLEST_REPEAT:
+                body = self._stretches(self._fold_repeats(body, levels), _MOST_CHILDREN)
+            repetitions.append(self._group("repetition", body))
+        group = self._group("repeat", repetitions)
+        group.token = self._intern(("repeat", *map(self._token, bodies[-1])))
+        return group
+
+    def _stretches(self, items: list[Item], most: int) -> list[Item]:
+        """Cut a long sequence into stretches, and those into longer ones, until few are left."""
+        while len(items) > most:
+            length = min(max(-(-len(items) // _STRETCHES), 6), _MOST_CHILDREN // 2)
+            stretches: list[Item] = []
+            start = 0
+            while start < len(items):
+                stop = self._statement_end(items, start + length, length // 2)
+                part = items[start:stop]
+                stretches.append(self._group("stretch", part) if len(part) > 1 else part[0])
+                start = stop
+            items = stretches
+        return items
+
+    def _statement_end(self, items: list[Item], stop: int, slack: int) -> int:
+        for index in range(stop, stop + slack):
+            if index >= len(items) or self._line_of(items[index]) != self._line_of(
+                items[index - 1]
+            ):
+                return index
+        return stop
+
+    def _group(self, kind: GroupKind, children: list[Item], scope: Scope | None = None) -> Group:
+        return Group(kind, children, scope, sum(map(_size, children)))
+
+    def _token(self, item: Item) -> int:
+        if isinstance(item, int):
+            return self._tokens[item]
+        if item.token < 0:
+            item.token = self._intern((item.kind, *map(self._token, item.children)))
+        return item.token
+
+    def _intern(self, key: Hashable) -> int:
+        return self._interned.setdefault(key, len(self._interned))
+
+    def _line_of(self, item: Item) -> tuple[str, int] | None:
+        while isinstance(item, Group):
+            if item.scope is not None:
+                return _line(item.scope.call)
+            item = item.children[0]
+        return _line(self._nodes[item].location)
+
+
+def _size(item: Item) -> int:
+    return 1 if isinstance(item, int) else item.size
+
+
+def _line(location: Location | None) -> tuple[str, int] | None:
+    return (location.file, location.line) if location else None
