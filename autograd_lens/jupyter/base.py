@@ -1,0 +1,65 @@
+"""What all our widgets share: bundles, requests, and a picture for when the kernel is gone."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import anywidget
+import traitlets
+
+from autograd_lens.jupyter.assets import asset_reference
+from autograd_lens.jupyter.protocol import answer, encode
+from autograd_lens.jupyter.stand_in import StandIn
+from autograd_lens.render.bundles import read_bundle
+
+VIEW_MIME_TYPE = "application/vnd.autograd-lens.view+json"
+
+
+def payload() -> Any:
+    """A trait that holds anything a reply may hold. Views read it with `context.get`."""
+    return traitlets.Any().tag(sync=True, to_json=_to_json)
+
+
+def _to_json(value: object, _widget: object) -> dict[str, Any]:
+    encoded, buffers = encode(value)
+    return {"$encoded": encoded, "buffers": buffers}
+
+
+class ViewWidget(anywidget.AnyWidget):  # type: ignore[misc]
+    """A widget whose view is the `render` function of `labextension/src/<bundle>/index.ts`."""
+
+    bundle: ClassVar[str]
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """The other bundles that the view may load, such as ``plotly``."""
+
+    _bundle = traitlets.Unicode().tag(sync=True)
+    _assets = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, **traits: Any) -> None:
+        self._esm = read_bundle("loader")
+        assets = {name: asset_reference(name) for name in (self.bundle, *self.libraries)}
+        super().__init__(_bundle=self.bundle, _assets=assets, **traits)
+        self.on_msg(self._answer)
+
+    def stand_in(self) -> StandIn:
+        """What a saved notebook shows in place of the widget."""
+        raise NotImplementedError
+
+    def notify(self, event: str, value: object = None) -> None:
+        """Tell the open views of something at once, also in the middle of a request."""
+        encoded, buffers = encode(value)
+        self.send({"event": event, "value": encoded}, buffers)
+
+    def _answer(self, _widget: object, message: object, _buffers: object) -> None:
+        if isinstance(message, dict) and "request" in message:
+            self.send(*answer(self, message))
+
+    def _repr_mimebundle_(self, **_options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        data, metadata = super()._repr_mimebundle_()
+        stand_in = self.stand_in()
+        data |= {
+            "text/plain": stand_in.plain_text(),
+            "text/html": stand_in.html(),
+            VIEW_MIME_TYPE: {"version": 1, "model_id": self.model_id},
+        }
+        return data, metadata

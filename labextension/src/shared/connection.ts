@@ -1,0 +1,120 @@
+/** One view's requests to the kernel, and whether the kernel can still answer them. */
+import type { KernelState } from "./context";
+import { type Buffer, decode, RequestError } from "./protocol";
+
+export const KERNEL_GONE = "The kernel has restarted or stopped. Run the cell again.";
+
+/** A reply that comes sooner than this needs no sign of waiting. */
+const PATIENCE_MS = 400;
+
+interface Signal {
+  connect(slot: () => void): void;
+  disconnect(slot: () => void): void;
+}
+
+export interface Model {
+  get(trait: string): unknown;
+  set(trait: string, value: unknown): void;
+  save_changes(): void;
+  send(message: unknown): void;
+  on(event: string, listener: (...details: never[]) => void): void;
+  off(event: string, listener: (...details: never[]) => void): void;
+  /** Only Jupyter's own front ends tell of the kernel. */
+  widget_manager?: {
+    kernel?: { status: string; statusChanged: Signal; disposed: Signal; isDisposed: boolean };
+  };
+}
+
+interface Reply {
+  id?: string;
+  result?: unknown;
+  error?: { kind: string; message: string; traceback: string };
+}
+
+interface Pending {
+  resolve(result: unknown): void;
+  reject(error: Error): void;
+  timer: number;
+  late: boolean;
+}
+
+export class Connection {
+  private state: KernelState = "ready";
+  private readonly pending = new Map<string, Pending>();
+  private readonly listeners: ((state: KernelState) => void)[] = [];
+  // Every view of the widget, in every browser tab, hears every reply.
+  private readonly prefix = Math.random().toString(36).slice(2);
+  private sent = 0;
+
+  constructor(
+    private readonly model: Model,
+    private readonly signal: AbortSignal,
+  ) {
+    this.listen("msg:custom", (reply: Reply, buffers: Buffer[]) => this.settle(reply, buffers));
+    this.listen("comm:close", () => this.lose());
+    const kernel = model.widget_manager?.kernel;
+    if (kernel === null) this.lose();
+    if (!kernel) return;
+    const check = () => {
+      if (kernel.isDisposed || /restarting|dead/.test(kernel.status)) this.lose();
+    };
+    for (const source of [kernel.statusChanged, kernel.disposed]) {
+      source.connect(check);
+      signal.addEventListener("abort", () => source.disconnect(check));
+    }
+    check();
+  }
+
+  listen(event: string, listener: (...details: never[]) => void): void {
+    this.model.on(event, listener);
+    this.signal.addEventListener("abort", () => this.model.off(event, listener));
+  }
+
+  get alive(): boolean {
+    return this.state !== "gone";
+  }
+
+  watch(listener: (state: KernelState) => void): void {
+    this.listeners.push(listener);
+    listener(this.state);
+  }
+
+  request(request: string, params: unknown): Promise<unknown> {
+    if (!this.alive) return Promise.reject(new RequestError(KERNEL_GONE, "KernelGone"));
+    const id = `${this.prefix}-${this.sent++}`;
+    return new Promise((resolve, reject) => {
+      const timer = window.setTimeout(() => {
+        entry.late = true;
+        this.enter("waiting");
+      }, PATIENCE_MS);
+      const entry = { resolve, reject, timer, late: false };
+      this.pending.set(id, entry);
+      this.model.send({ id, request, params });
+    });
+  }
+
+  private settle({ id = "", result, error }: Reply, buffers: Buffer[]): void {
+    const entry = this.pending.get(id);
+    if (!entry) return;
+    this.pending.delete(id);
+    clearTimeout(entry.timer);
+    if (![...this.pending.values()].some(({ late }) => late)) this.enter("ready");
+    if (error) entry.reject(new RequestError(error.message, error.kind, error.traceback));
+    else entry.resolve(decode(result, buffers));
+  }
+
+  private lose(): void {
+    this.enter("gone");
+    for (const entry of this.pending.values()) {
+      clearTimeout(entry.timer);
+      entry.reject(new RequestError(KERNEL_GONE, "KernelGone"));
+    }
+    this.pending.clear();
+  }
+
+  private enter(state: KernelState): void {
+    if (state === this.state || !this.alive || this.signal.aborted) return;
+    this.state = state;
+    for (const listener of this.listeners) listener(state);
+  }
+}

@@ -1,0 +1,44 @@
+/** Our colours and controls, in step with the front end's light or dark theme. */
+import type { Page } from "./context";
+import controls from "./controls.css";
+import { addStyles } from "./dom";
+import tokens from "./tokens.css";
+
+export type Theme = "light" | "dark";
+
+const systemDark = () => matchMedia("(prefers-color-scheme: dark)");
+
+export function currentTheme(): Theme {
+  const { jpThemeLight, vscodeThemeKind } = document.body.dataset;
+  if (jpThemeLight) return jpThemeLight === "false" ? "dark" : "light";
+  if (vscodeThemeKind) return vscodeThemeKind.includes("light") ? "light" : "dark";
+  return systemDark().matches ? "dark" : "light";
+}
+
+/** Calls the listener after each change of theme, when `token` has the new values. */
+export function onThemeChange(signal: AbortSignal, listener: (theme: Theme) => void): void {
+  let theme = currentTheme();
+  const check = () => {
+    if (theme !== currentTheme()) listener((theme = currentTheme()));
+  };
+  const observer = new MutationObserver(check);
+  observer.observe(document.body, { attributes: true });
+  systemDark().addEventListener("change", check, { signal });
+  signal.addEventListener("abort", () => observer.disconnect());
+}
+
+/** Makes `el` the root of a view. Every `render` calls it first, with its own style sheets. */
+export function setUpRoot({ el, signal, fills }: Page, ...sheets: string[]): void {
+  addStyles(tokens, controls, ...sheets);
+  el.classList.add("al-root");
+  el.classList.toggle("al-fills", fills);
+  // Keys pressed in a view are the view's: without this, "d d" would delete the cell.
+  el.dataset.lmSuppressShortcuts = "true";
+  el.dataset.theme = currentTheme();
+  onThemeChange(signal, (theme) => (el.dataset.theme = theme));
+}
+
+/** The value of a token such as `--al-accent`, for plots. `el` must be in the page. */
+export function token(el: Element, name: `--al-${string}`): string {
+  return getComputedStyle(el).getPropertyValue(name).trim();
+}
