@@ -51,6 +51,8 @@ export interface ViewContext extends Page {
   onChange(trait: string, listener: () => void): void;
   /** Listens to the widget's `notify`. */
   onEvent<Value>(event: string, listener: (value: Value) => void): void;
+  /** Renders another widget, named as `anywidget:<model id>`, until the signal aborts. */
+  embed(reference: string, el: HTMLElement, signal: AbortSignal): Promise<void>;
   /** Calls the listener now and at every change. */
   onKernelState(listener: (state: KernelState) => void): void;
 }

@@ -3,17 +3,15 @@ import type { Page } from "./context";
 import type { LayoutReply } from "./graphviz-worker";
 import { scriptUrl } from "./scripts";
 
-const TIME_LIMIT_SECONDS = 15;
-
 let url: string | undefined;
 let worker: Worker | undefined;
 let queue: Promise<unknown> = Promise.resolve();
 
-/** The SVG text for a DOT graph. Rejects with a message that is fit to show. */
-export function layOut(page: Pick<Page, "library">, dot: string): Promise<string> {
+/** The SVG text for a DOT graph. Errors are fit to show; a time-out is named `LayoutTimeout`. */
+export function layOut(page: Pick<Page, "library">, dot: string, seconds = 15): Promise<string> {
   const layout = queue.then(async () => {
     url ??= scriptUrl(await page.library("graphviz"));
-    return runIn((worker ??= new Worker(url)), dot);
+    return runIn((worker ??= new Worker(url)), dot, seconds);
   });
   queue = layout.catch(() => {
     // After a time-out it is still busy, and after an error its memory may be corrupt.
@@ -23,13 +21,14 @@ export function layOut(page: Pick<Page, "library">, dot: string): Promise<string
   return layout;
 }
 
-function runIn(thread: Worker, dot: string): Promise<string> {
+function runIn(thread: Worker, dot: string, seconds: number): Promise<string> {
   let timer: number;
   return new Promise<string>((resolve, reject) => {
-    const fail = (why: string) => reject(new Error(`Graphviz could not lay out the graph: ${why}`));
+    const fail = (why: string, name = "Error") =>
+      reject(Object.assign(new Error(`Graphviz could not lay out the graph: ${why}`), { name }));
     timer = window.setTimeout(
-      () => fail(`it took over ${TIME_LIMIT_SECONDS} s. Close some groups.`),
-      TIME_LIMIT_SECONDS * 1000,
+      () => fail(`it took over ${seconds} s. Close some groups.`, "LayoutTimeout"),
+      seconds * 1000,
     );
     thread.onerror = (event) => fail(event.message);
     thread.onmessage = ({ data }: MessageEvent<LayoutReply>) =>

@@ -7,6 +7,7 @@ import { importSource } from "./scripts";
 
 interface Host {
   getModel(reference: string): Promise<Model>;
+  getWidget(reference: string): Promise<{ render(place: Pick<Props, "el" | "signal">): unknown }>;
 }
 
 interface Props {
@@ -58,6 +59,10 @@ function createContext(props: Props, origin?: HTMLElement): ViewContext {
       connection.listen("msg:custom", (sent: Record<string, unknown>, buffers: Buffer[]) => {
         if (sent.event === event) listener(decode(sent.value, buffers) as never);
       }),
+    async embed(reference, target, until) {
+      const widget = await props.host.getWidget(reference);
+      await widget.render({ el: target, signal: AbortSignal.any([signal, until]) });
+    },
     onKernelState: (listener) => connection.watch(listener),
   };
 }
