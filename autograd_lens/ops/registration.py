@@ -6,18 +6,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from autograd_lens.ops import arguments, sampling_twin
+from autograd_lens.ops import arguments, sampling_twin, statistics, taps
 from autograd_lens.ops.backends import kernels_for
-from autograd_lens.ops.taps import Axis
 
-LIBRARY = torch.library.Library("autograd_lens", "DEF")
+_LIBRARY = torch.library.Library("autograd_lens", "DEF")
 
 _RESIZE_OPTIONS = "float[]? scales, str mode, bool align_corners, bool antialias"
 
@@ -52,22 +51,6 @@ def _checked_sizes(
     return before, after
 
 
-@lru_cache(maxsize=256)
-def _axes(
-    in_sizes: tuple[int, ...],
-    out_sizes: tuple[int, ...],
-    scales: tuple[float, ...] | None,
-    mode: str,
-    align_corners: bool,
-    antialias: bool,
-) -> tuple[Axis, ...]:
-    factors = scales or (None,) * len(in_sizes)
-    return tuple(
-        Axis(before, after, mode, factor, align_corners, antialias)
-        for before, after, factor in zip(in_sizes, out_sizes, factors, strict=True)
-    )
-
-
 def _memory_format(x: Tensor) -> torch.memory_format:
     last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
     if last is not None and not x.is_contiguous() and x.is_contiguous(memory_format=last):
@@ -88,7 +71,7 @@ def _resize_real(
         return _resize_fake(transposed, x, sizes, scales, *options)
     before, after = _checked_sizes(transposed, x, sizes, scales, *options)
     arguments.check_storage("The tensor", x)
-    axes = _axes(tuple(before), tuple(after), scales and tuple(scales), *options)
+    axes = taps.axes_of(tuple(before), tuple(after), scales and tuple(scales), *options)
     layout = _memory_format(x)
     wide = x.contiguous(memory_format=layout).to(arguments.WORKING_DTYPE[x.dtype])
     result = kernels_for(x.device).resize(wide, axes, transposed)
@@ -171,32 +154,50 @@ def _field_backward(ctx: Any, grad_output: Tensor, grad_field: Tensor) -> tuple[
     return *grads, None, None, None
 
 
-def register(schema: str, real: Any, fake: Any, backward: Any, context: Any = None) -> None:
-    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    LIBRARY.impl(name, real, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"autograd_lens::{name}", fake, lib=LIBRARY)
-    if backward is not None:
-        torch.library.register_autograd(
-            f"autograd_lens::{name}", backward, setup_context=context, lib=LIBRARY
-        )
+def _summarize_fake(x: Tensor) -> Tensor:
+    return x.new_empty(8, dtype=torch.float64)
+
+
+def _summarize_real(x: Tensor) -> Tensor:
+    return statistics.as_tensor(statistics.measure(x), x.device)
+
+
+def _summarize_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.mark_non_differentiable(output)
+
+
+def _register(schema: str, real: Any, fake: Any, backward: Any, context: Any) -> None:
+    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"autograd_lens::{name}", fake, lib=_LIBRARY)
+    torch.library.register_autograd(
+        f"autograd_lens::{name}", backward, setup_context=context, lib=_LIBRARY
+    )
 
 
 for _transposed, _signature in (
     (False, "interpolate(Tensor input, SymInt[] output_size"),
     (True, "interpolate_backward(Tensor grad_output, SymInt[] input_size"),
 ):
-    register(
+    _register(
         f"{_signature}, {_RESIZE_OPTIONS}) -> Tensor",
         partial(_resize_real, _transposed),
         partial(_resize_fake, _transposed),
         partial(_resize_backward, _transposed),
         _resize_context,
     )
-register(
+_register(
     "grid_sample_field(Tensor input, Tensor grid, str mode, str padding_mode, bool align_corners)"
     " -> (Tensor, Tensor)",
     _field_real,
     _field_fake,
     _field_backward,
     _field_context,
+)
+_register(
+    "summarize(Tensor x) -> Tensor",
+    _summarize_real,
+    _summarize_fake,
+    lambda ctx, grad: None,
+    _summarize_context,
 )

@@ -37,6 +37,28 @@ class Band(NamedTuple):
     targets: int
 
 
+@lru_cache(maxsize=256)
+def axes_of(
+    in_sizes: tuple[int, ...],
+    out_sizes: tuple[int, ...],
+    scales: tuple[float, ...] | None,
+    mode: str,
+    align_corners: bool,
+    antialias: bool,
+) -> tuple[Axis, ...]:
+    factors: tuple[float | None, ...] = scales or (None,) * len(in_sizes)
+    if mode == "nearest" and len(out_sizes) == 2 and sum(out_sizes) <= 128:
+        # torch's kernel for small images ignores the factor of an axis that it keeps or doubles.
+        factors = tuple(
+            None if after in (before, 2 * before) else factor
+            for before, after, factor in zip(in_sizes, out_sizes, factors, strict=True)
+        )
+    return tuple(
+        Axis(before, after, mode, factor, align_corners, antialias)
+        for before, after, factor in zip(in_sizes, out_sizes, factors, strict=True)
+    )
+
+
 @lru_cache(maxsize=128)
 def band(axis: Axis, dtype: torch.dtype, transposed: bool) -> Band | None:
     """The matrix of ``axis`` or its transpose, on the CPU. None stands for the identity."""

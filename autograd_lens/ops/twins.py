@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -11,7 +13,20 @@ from torch import Tensor
 from autograd_lens.ops import taps
 from autograd_lens.ops.sampling_twin import grid_sample_field
 
-__all__ = ["grid_sample_field", "resize", "summarize"]
+__all__ = ["announce", "grid_sample_field", "resize", "summarize"]
+
+_announced: set[str] = set()
+
+
+def announce(device_type: str, reason: str) -> None:
+    """Warn, once for each kind of device, that the twins stand in for compiled kernels."""
+    if device_type in _announced:
+        return
+    _announced.add(device_type)
+    message = f"autograd_lens uses plain torch on {device_type}, which is slower. {reason}"
+    # Where warnings are errors, this one must not break the backward pass that is being traced.
+    with contextlib.suppress(RuntimeWarning):
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def summarize(x: Tensor) -> Tensor:

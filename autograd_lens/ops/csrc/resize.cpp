@@ -1,0 +1,271 @@
+// interpolate and its transpose on the CPU: one band down the columns of each plane and one along
+// its rows, in a single trip through memory.
+//
+// The vertical band adds whole rows, which vectorises as it stands. For the horizontal band, one
+// row for each SIMD lane is transposed into the cache, where it becomes the same kind of sum. That
+// costs more, so it runs on whichever side of the vertical band has fewer rows.
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "band.h"
+#include "runtime.h"
+#include "vectors.h"
+
+namespace lens {
+namespace {
+
+constexpr i64 kValuesPerTask = 1 << 15;
+
+template <class Real>
+struct Resize {
+  const Real* source;
+  Real* target;
+  const Band<Real>* vertical;  // Null for the identity, as is the next.
+  const Band<Real>* horizontal;
+  i64 planes, in_height, in_width, out_height, out_width;
+};
+
+// The work of one thread. Rows are numbered through all planes.
+template <class Real>
+class Resizer : Resize<Real> {
+  static constexpr int kRows = kLanes<Real>;
+  using Values = Vector<Real>;
+  using Resize<Real>::source, Resize<Real>::target;
+  using Resize<Real>::vertical, Resize<Real>::horizontal;
+  using Resize<Real>::in_height, Resize<Real>::in_width;
+  using Resize<Real>::out_height, Resize<Real>::out_width;
+
+ public:
+  explicit Resizer(const Resize<Real>& problem) : Resize<Real>(problem) {}
+
+  void write_rows(i64 begin, i64 end) {
+    if (!vertical) {
+      for (i64 row = begin; row < end; row += kRows) {
+        mix_columns(source + row * in_width, in_width, target + row * out_width, out_width,
+                    lesser<i64>(kRows, end - row));
+      }
+    } else if (!horizontal) {
+      for (i64 row = begin; row < end; ++row) mix_source_rows(row, target + row * out_width);
+    } else if (out_height <= in_height) {
+      vertical_first(begin, end);
+    } else {
+      horizontal_first(begin, end);
+    }
+  }
+
+ private:
+  // An odd number of vectors, so that rows do not compete for the same cache sets.
+  static i64 pitch_for(i64 width) { return (divide_up(width, kRows) | 1) * kRows; }
+
+  Real* buffer(i64 rows, i64 pitch) {
+    if (!buffer_) buffer_.reset(new Values[rows * pitch / kRows]);
+    return reinterpret_cast<Real*>(buffer_.get());
+  }
+
+  void vertical_first(i64 begin, i64 end) {
+    const i64 pitch = pitch_for(in_width);
+    Real* mixed = buffer(kRows, pitch);
+    for (i64 row = begin; row < end; row += kRows) {
+      const i64 rows = lesser<i64>(kRows, end - row);
+      for (i64 i = 0; i < rows; ++i) mix_source_rows(row + i, mixed + i * pitch);
+      mix_columns(mixed, pitch, target + row * out_width, out_width, rows);
+    }
+  }
+
+  // Widened source rows wait in a ring for as long as a target row may need them.
+  void horizontal_first(i64 begin, i64 end) {
+    if (!ring_rows_) ring_rows_ = ring_size();
+    const i64 pitch = pitch_for(out_width), wrap = ring_rows_ - 1;
+    Real* ring = buffer(ring_rows_, pitch);
+    i64 lowest = this->planes * in_height, highest = -1;
+    for (i64 row = begin; row < end; ++row) {
+      const Taps taps = taps_of(row);
+      if (!taps.count) continue;
+      lowest = lesser(lowest, taps.plane_start + taps.columns[0]);
+      highest = greater(highest, taps.plane_start + taps.columns[taps.count - 1]);
+    }
+    i64 ready = lowest;
+    for (i64 row = begin; row < end; ++row) {
+      const Taps taps = taps_of(row);
+      for (; taps.count && ready <= taps.plane_start + taps.columns[taps.count - 1];
+           ready += kRows) {
+        mix_columns(source + ready * in_width, in_width, ring + ((ready - lowest) & wrap) * pitch,
+                    pitch, lesser<i64>(kRows, highest + 1 - ready));
+      }
+      const auto widened = [&](i64 at) { return ring + ((at - lowest) & wrap) * pitch; };
+      mix_rows(taps, widened, target + row * out_width, out_width);
+    }
+  }
+
+  i64 ring_size() const {
+    i64 reached = 0, span = 0;
+    for (i64 row = 0; row < out_height; ++row) {
+      const Taps taps = taps_of(row);
+      if (!taps.count) continue;
+      reached = greater(reached, taps.columns[taps.count - 1]);
+      span = greater(span, reached - taps.columns[0]);
+    }
+    i64 rows = kRows;
+    while (rows < span + kRows) rows *= 2;
+    return rows;
+  }
+
+  struct Taps {
+    i64 plane_start, count;
+    const i64* columns;
+    const Real* weights;
+  };
+
+  Taps taps_of(i64 row) const {
+    const i64* offset = vertical->offsets + row % out_height;
+    return {row / out_height * in_height, offset[1] - offset[0], vertical->columns + offset[0],
+            vertical->weights + offset[0]};
+  }
+
+  void mix_source_rows(i64 row, Real* to) {
+    mix_rows(taps_of(row), [&](i64 at) { return source + at * in_width; }, to, in_width);
+  }
+
+  // Writes the weighted sum of the rows that `taps` names.
+  template <class FindRow>
+  void mix_rows(const Taps& taps, FindRow find_row, Real* to, i64 width) {
+    if (!taps.count) return void(std::fill_n(to, width, Real(0)));
+    if (i64(rows_.size()) < taps.count) rows_.resize(taps.count);
+    const Real** rows = rows_.data();
+    for (i64 tap = 0; tap < taps.count; ++tap) {
+      rows[tap] = find_row(taps.plane_start + taps.columns[tap]);
+    }
+    if (width < kRows) {
+      for (i64 x = 0; x < width; ++x) {
+        Real total = 0;
+        for (i64 tap = 0; tap < taps.count; ++tap) total += rows[tap][x] * taps.weights[tap];
+        to[x] = total;
+      }
+      return;
+    }
+    i64 x = 0;
+    for (; x + 8 * kRows <= width; x += 8 * kRows) mix_vectors<8>(taps, rows, x, to);
+    for (; x + 2 * kRows <= width; x += 2 * kRows) mix_vectors<2>(taps, rows, x, to);
+    for (; x < width; x += kRows) mix_vectors<1>(taps, rows, lesser(x, width - kRows), to);
+  }
+
+  template <int kCount>
+  static LENS_SHARED void mix_vectors(const Taps& taps, const Real** rows, i64 x, Real* to) {
+    Values totals[kCount] = {};
+    for (i64 tap = 0; tap < taps.count; ++tap) {
+      const Real* from = rows[tap] + x;
+      LENS_UNROLL
+      for (int i = 0; i < kCount; ++i) totals[i] += load(from + i * kRows) * taps.weights[tap];
+    }
+    LENS_UNROLL
+    for (int i = 0; i < kCount; ++i) store(to + x + i * kRows, totals[i]);
+  }
+
+  // Applies the horizontal band to up to kRows rows.
+  void mix_columns(const Real* from, i64 from_pitch, Real* to, i64 to_pitch, i64 rows) {
+    const Band<Real> band = *horizontal;
+    if (this->planes * lesser(in_height, out_height) * 4 <= kRows) {
+      // A few long signals would leave most lanes idle.
+      for (i64 row = 0; row < rows; ++row) {
+        const auto read = [&](i64 column) { return from[row * from_pitch + column]; };
+        for (i64 x = 0; x < out_width; ++x) {
+          to[row * to_pitch + x] = band.template gather<Real>(x, read);
+        }
+      }
+      return;
+    }
+    if (!columns_) columns_.reset(new Values[greater<i64>(in_width, kRows)]);
+    Values* const columns = columns_.get();
+    // The last tile of a row overlaps the one before it, rather than being partial.
+    const i64 in_tile = lesser<i64>(kRows, in_width), out_tile = lesser<i64>(kRows, out_width);
+    for (i64 next = 0; next < in_width; next += kRows) {
+      const i64 x = lesser(next, in_width - in_tile);
+      read_tile(from + x, from_pitch, rows, in_tile, columns + x);
+    }
+    for (i64 next = 0; next < out_width; next += kRows) {
+      const i64 x = lesser(next, out_width - out_tile);
+      Values tile[kRows];
+      LENS_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        tile[i] = band.template gather<Values>(lesser(x + i, out_width - 1),
+                                               [=](i64 column) { return columns[column]; });
+      }
+      transpose(tile);
+      write_tile(tile, to + x, to_pitch, rows, out_tile);
+    }
+  }
+
+  static LENS_SHARED void read_tile(const Real* from, i64 pitch, i64 rows, i64 width,
+                                    Values* columns) {
+    Values tile[kRows];
+    Real padded[kRows * kRows];
+    if (width < kRows) {
+      std::fill_n(padded, kRows * kRows, Real(0));
+      for (i64 i = 0; i < rows; ++i) std::copy_n(from + i * pitch, width, padded + i * kRows);
+      from = padded;
+      pitch = kRows;
+    }
+    LENS_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      tile[i] = load(from);
+      if (i + 1 < rows) from += pitch;
+    }
+    transpose(tile);
+    LENS_UNROLL
+    for (int i = 0; i < kRows; ++i) columns[i] = tile[i];
+  }
+
+  static LENS_SHARED void write_tile(const Values (&tile)[kRows], Real* to, i64 pitch, i64 rows,
+                                     i64 width) {
+    if (width == kRows) {
+      LENS_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        if (i < rows) store(to + i * pitch, tile[i]);
+      }
+      return;
+    }
+    Real padded[kRows * kRows];
+    LENS_UNROLL
+    for (int i = 0; i < kRows; ++i) store(padded + i * kRows, tile[i]);
+    for (i64 i = 0; i < rows; ++i) std::copy_n(padded + i * kRows, width, to + i * pitch);
+  }
+
+  std::unique_ptr<Values[]> buffer_, columns_;
+  std::vector<const Real*> rows_;
+  i64 ring_rows_ = 0;
+};
+
+template <class Real>
+bool resize(const Resize<Real>& problem, int threads) {
+  const i64 rows = problem.planes * problem.out_height;
+  const i64 written = rows * problem.out_width;
+  const i64 read = problem.planes * problem.in_height * problem.in_width;
+  const i64 wanted = threads > 1 ? lesser<i64>(4 * threads, (read + written) / kValuesPerTask) : 1;
+  const i64 tile = problem.horizontal ? kLanes<Real> : 1;
+  const i64 step = divide_up(divide_up(rows, greater<i64>(wanted, 1)), tile) * tile;
+  prefer_huge_pages(problem.target, written * sizeof(Real));
+  return share_tasks(divide_up(rows, step), threads, [&](Tasks& tasks) {
+    Resizer<Real> resizer(problem);
+    for (i64 task; tasks.take(task);) {
+      resizer.write_rows(task * step, lesser(rows, (task + 1) * step));
+    }
+  });
+}
+
+}  // namespace
+}  // namespace lens
+
+// `source` is (planes, height, width), contiguous and not empty. At most one band is null.
+#define LENS_RESIZE(name, Real)                                                                  \
+  LENS_EXPORT bool lens_resize_##name(const Real* source, Real* target,                          \
+                                      const lens::Band<Real>* vertical,                          \
+                                      const lens::Band<Real>* horizontal, lens::i64 planes,      \
+                                      lens::i64 height, lens::i64 width, int threads) {          \
+    return lens::resize<Real>({source, target, vertical, horizontal, planes, height, width,      \
+                               vertical ? vertical->targets : height,                            \
+                               horizontal ? horizontal->targets : width},                        \
+                              threads);                                                          \
+  }
+LENS_RESIZE(float32, float)
+LENS_RESIZE(float64, double)
