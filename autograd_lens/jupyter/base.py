@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, ClassVar
 
 import anywidget
 import traitlets
+from IPython.core.getipython import get_ipython
 
 from autograd_lens.jupyter.assets import asset_reference
 from autograd_lens.jupyter.protocol import answer, encode
@@ -36,10 +38,16 @@ class ViewWidget(anywidget.AnyWidget):  # type: ignore[misc]
     _assets = traitlets.Dict().tag(sync=True)
 
     def __init__(self, **traits: Any) -> None:
+        self._unwatched = _runs_unwatched()
         self._esm = read_bundle("loader")
-        assets = {name: asset_reference(name) for name in (self.bundle, *self.libraries)}
+        bundles = () if self._unwatched else (self.bundle, *self.libraries)
+        assets = {name: asset_reference(name) for name in bundles}
         super().__init__(_bundle=self.bundle, _assets=assets, **traits)
         self.on_msg(self._answer)
+
+    def open(self) -> None:
+        if not self._unwatched:
+            super().open()
 
     def stand_in(self) -> StandIn:
         """What a saved notebook shows in place of the widget."""
@@ -55,11 +63,24 @@ class ViewWidget(anywidget.AnyWidget):  # type: ignore[misc]
             self.send(*answer(self, message))
 
     def _repr_mimebundle_(self, **_options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        data, metadata = super()._repr_mimebundle_()
         stand_in = self.stand_in()
-        data |= {
-            "text/plain": stand_in.plain_text(),
-            "text/html": stand_in.html(),
-            VIEW_MIME_TYPE: {"version": 1, "model_id": self.model_id},
-        }
-        return data, metadata
+        static = {"text/plain": stand_in.plain_text(), "text/html": stand_in.html()}
+        if self.comm is None:
+            return static, {}
+        data, metadata = super()._repr_mimebundle_()
+        return data | static | {VIEW_MIME_TYPE: {"version": 1}}, metadata
+
+
+def _runs_unwatched() -> bool:
+    """True under nbconvert, papermill and other runners with no page.
+
+    They would store every bundle in the notebook, and export a widget that has no kernel instead
+    of its stand-in. Front ends allow input, or name the cell; Voilà does neither.
+    """
+    shell: Any = get_ipython()
+    message = (shell.get_parent() or {}) if hasattr(shell, "kernel") else {}
+    return (
+        message.get("content", {}).get("allow_stdin") is False
+        and "cellId" not in message.get("metadata", {})
+        and "VOILA_KERNEL_ID" not in os.environ
+    )

@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 import base64
+import io
+import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
+from autograd_lens.errors import LensError
 from autograd_lens.graph.findings import Finding
+from autograd_lens.render import svg
+
+# An output adds at most 200 KB to a notebook: the picture in base64, and the text twice.
+_LARGEST_PICTURE = 125_000
+_LARGEST_TEXT = 14_000
+_LONGEST_LINE = 1_000
+_LAYOUT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -15,18 +26,69 @@ class StandIn:
     title: str
     """One line. It is also the picture's alternative text."""
     picture: bytes = b""
-    """A PNG file."""
+    """A PNG or SVG file. A PNG that is too large is reduced."""
     lines: Sequence[str] = ()
 
     def plain_text(self) -> str:
-        return "\n".join([self.title, *self.lines])
+        return "\n".join(self._text())
 
     def html(self) -> str:
-        source = base64.b64encode(self.picture).decode()
-        image = f'<img alt="{escape(self.title)}" src="data:image/png;base64,{source}">'
-        lines = "".join(f"<p>{escape(line)}</p>" for line in self.lines)
-        return f"<div><b>{escape(self.title)}</b>{lines}{image if self.picture else ''}</div>"
+        """Only tags and styles that pass the sanitiser of an untrusted notebook."""
+        title, *lines = map(escape, self._text())
+        parts = [f"<p><b>{title}</b></p>", *(f"<p>{line}</p>" for line in lines)]
+        if self.picture:
+            png = self.picture.startswith(b"\x89PNG")
+            data = base64.b64encode(_reduced(self.picture) if png else self.picture).decode()
+            source = f"data:image/{'png' if png else 'svg+xml'};base64,{data}"
+            image = f'<img alt="{title}" src="{source}">'
+            parts.append(f'<div style="max-height: 640px; overflow: auto">{image}</div>')
+        return f'<div class="al-stand-in">{"".join(parts)}</div>'
+
+    def _text(self) -> list[str]:
+        text = [_shortened(self.title, 200)]
+        room = _LARGEST_TEXT
+        for index, line in enumerate(self.lines):
+            shown = _shortened(line, _LONGEST_LINE)
+            room -= len(json.dumps(escape(shown))) + len("<p></p>")
+            if room < 0:
+                return [*text, f"… and {len(self.lines) - index} more."]
+            text.append(shown)
+        return text
+
+
+def _shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[:longest]}…"
 
 
 def graph_stand_in(title: str, dot: str, findings: Sequence[Finding]) -> StandIn:
-    return StandIn(title, lines=[finding.message for finding in findings])
+    lines = [_finding_line(finding) for finding in findings]
+    try:
+        picture = svg.minify(svg.draw(dot, "svg", _LAYOUT_SECONDS))
+        if len(picture) > _LARGEST_PICTURE:
+            picture = svg.draw(dot, "png", _LAYOUT_SECONDS)
+    except LensError as error:
+        return StandIn(title, lines=[f"There is no picture. {error}", *lines])
+    return StandIn(title, picture, lines)
+
+
+def _finding_line(finding: Finding) -> str:
+    place = f" at {finding.location}" if finding.location else ""
+    fix = f" Fix: {finding.fix}" if finding.fix else ""
+    return f"{finding.severity.capitalize()}{place}: {finding.message}{fix}"
+
+
+def _reduced(png: bytes) -> bytes:
+    """Fewer colours first, then fewer pixels."""
+    if len(png) <= _LARGEST_PICTURE:
+        return png
+    from PIL import Image
+
+    original, scale = Image.open(io.BytesIO(png)).convert("RGB"), 1.0
+    while True:
+        width, height = (max(round(side * scale), 1) for side in original.size)
+        file = io.BytesIO()
+        image = original.resize((width, height), Image.Resampling.BOX)
+        image.quantize(64, Image.Quantize.FASTOCTREE).save(file, "png")
+        if file.tell() <= _LARGEST_PICTURE:
+            return file.getvalue()
+        scale *= 0.9 * math.sqrt(_LARGEST_PICTURE / file.tell())

@@ -1,0 +1,107 @@
+"""`Trace.save` and `al.load`."""
+
+from __future__ import annotations
+
+import os
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from autograd_lens.api import saving_values
+from autograd_lens.errors import ArgumentError
+from autograd_lens.graph import storage
+from autograd_lens.graph.folding import fold
+from autograd_lens.graph.view import View
+from autograd_lens.render import files, html, svg
+from autograd_lens.render.dot import to_dot
+
+if TYPE_CHECKING:
+    from autograd_lens.api.trace import Trace
+
+_FORMATS = ("dot", "svg", "png", "html", "json")
+_HOLDS = (
+    "This file holds the graph, the findings, names, file paths, source lines, operations' "
+    "arguments and statistics of the gradients"
+)
+
+
+def save(trace: Trace, path: str | os.PathLike[str], values: bool = False) -> None:
+    """Write the trace in the format that the path's suffix names."""
+    target = files.as_path(path)
+    file_format = target.suffix.lower().removeprefix(".")
+    if file_format not in _FORMATS:
+        suffixes = ", ".join(f".{name}" for name in _FORMATS)
+        raise ArgumentError(f"{target.name!r} names no format. End it in one of {suffixes}.")
+    if values is True and file_format not in ("html", "json"):
+        raise ArgumentError(f"A .{file_format} file cannot hold values. Save as .html or .json.")
+    files.write_file(target, export_bytes(trace, file_format, values=values))
+
+
+def export_bytes(
+    trace: Trace, format: str, *, values: bool = False, view: View | None = None
+) -> bytes:
+    """A file's contents. The three pictures show ``view``, by default the lens's first view."""
+    if format not in _FORMATS:
+        raise ArgumentError(f"There is no format {format!r}. Use one of {', '.join(_FORMATS)}.")
+    # "false" is truthy, and would put the user's data into a file that is meant for sharing.
+    if not isinstance(values, bool):
+        raise ArgumentError(f"values is {values!r:.40}. Pass True or False.")
+    if format == "html":
+        document = _about(values) | {"viewer": _viewer(trace, values)}
+        return html.to_html(trace._verdict(), trace.report(), document)
+    if format == "json":
+        return _to_json(trace, values)
+    dot = to_dot(view or fold(trace._graph, trace.findings))
+    if format == "dot":
+        return dot.encode("utf-8", "replace")
+    return svg.draw(dot, "svg" if format == "svg" else "png")
+
+
+def _to_json(trace: Trace, values: bool) -> bytes:
+    stored = saving_values.store(trace, values)
+    contents = storage.dumps(stored, _about(values), _viewer(trace, values))
+    if len(contents) > storage.LARGEST_FILE:
+        raise ArgumentError(
+            f"This trace needs {len(contents) // 10**6} MB as JSON, and al.load reads at most "
+            f'{storage.LARGEST_FILE // 10**6} MB. Save it as ".html", or trace less code.'
+        )
+    return contents
+
+
+def _about(values: bool) -> dict[str, Any]:
+    tensors = ", and values of saved tensors." if values else ", but no tensors' values."
+    return {
+        "made_with": f"autograd-lens {package_version()}, torch {torch.__version__}",
+        "holds": _HOLDS + tensors,
+    }
+
+
+def package_version() -> str:
+    try:
+        return metadata.version("autograd-lens")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def _viewer(trace: Trace, values: bool) -> dict[str, Any]:
+    # It imports numpy, which a bare server may lack.
+    from autograd_lens.render.snapshot import snapshot
+
+    def saved(node: int) -> dict[str, str | torch.Tensor]:
+        return saving_values.saved_values(trace, node, values)
+
+    return snapshot(trace._graph, trace.findings, trace._verdict(), saved, trace.why)
+
+
+def load(path: str | os.PathLike[str]) -> Trace:
+    """Open a trace that ``t.save("trace.json")`` wrote. Nothing in the file is executed.
+
+    The result is read-only: it has the graph, the findings and what each node saved, but its
+    nodes cannot be called.
+    """
+    from autograd_lens.api.trace import Trace
+
+    source = files.as_path(path)
+    stored = storage.loads(files.read_file(source, storage.LARGEST_FILE), str(source))
+    return Trace._loaded(stored.graph, stored.findings, saving_values.restore(stored, str(source)))

@@ -1,0 +1,135 @@
+"""What nodes saved for their backward, on its way into a file and out again."""
+
+from __future__ import annotations
+
+import base64
+import math
+from typing import TYPE_CHECKING
+
+import torch
+
+from autograd_lens.errors import ArgumentError, LensError
+from autograd_lens.graph.numbers import format_shape
+from autograd_lens.graph.storage import (
+    LARGEST_FILE,
+    StoredTensor,
+    StoredTrace,
+    StoredValue,
+    damaged,
+)
+
+if TYPE_CHECKING:
+    from autograd_lens.api.trace import Trace
+
+_DTYPES = {
+    name: dtype
+    for name, dtype in vars(torch).items()
+    if isinstance(dtype, torch.dtype) and not name.startswith(("q", "bits"))
+}
+
+
+def saved_values(trace: Trace, node: int, values: bool) -> dict[str, str | torch.Tensor]:
+    """Text for all that a node saved, but for the tensors if their ``values`` are wanted."""
+    if trace._graph.nodes[node].kind != "backward":
+        return {}
+    try:
+        saved = trace.node(node).saved
+    except LensError as error:
+        return {"unavailable": str(error)}
+    shown: dict[str, str | torch.Tensor] = {}
+    for name, value in saved.items():
+        if isinstance(value, list | tuple) and any(map(torch.is_tensor, value)):
+            shown |= {f"{name}[{i}]": _shown(item, values) for i, item in enumerate(value)}
+        else:
+            shown[name] = _shown(value, values)
+    return shown
+
+
+def _shown(value: object, values: bool) -> str | torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        return _text(value)
+    plain = value.layout == torch.strided and not value.is_nested and not value.is_meta
+    if values and plain and _dtype_name(value) in _DTYPES:
+        return value
+    return f"{_describe(value)}; its values are not in this file"
+
+
+def _text(value: object) -> str:
+    """Never an unknown object's repr, which could spell out the tensors inside it."""
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(_text, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items})"
+    literal = str | int | float | complex | torch.dtype | torch.device | torch.layout | None
+    return str(value) if isinstance(value, literal) else f"a {type(value).__name__}"
+
+
+def _dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _describe(tensor: torch.Tensor) -> str:
+    shape = "nested" if tensor.is_nested else format_shape(tuple(tensor.shape))
+    return f"{_dtype_name(tensor)} tensor, {shape}"
+
+
+def store(trace: Trace, values: bool) -> StoredTrace:
+    stored = StoredTrace(trace._graph, list(trace.findings))
+    # A weight that a loop saves at every turn is written once.
+    indices: dict[StoredTensor, int] = {}
+    room = LARGEST_FILE
+
+    def entry(value: str | torch.Tensor) -> StoredValue:
+        nonlocal room
+        if isinstance(value, str):
+            return StoredValue(value)
+        tensor = _encode(value) if value.numel() * value.element_size() < LARGEST_FILE else None
+        if tensor is not None and tensor not in indices:
+            room -= len(tensor.base64)
+        if tensor is None or room < 0:
+            raise ArgumentError(
+                f"The saved tensors need over {LARGEST_FILE // 10**6} MB, the most that a saved "
+                "trace can be. Leave out values=True, or trace a smaller batch."
+            )
+        return StoredValue(_describe(value), indices.setdefault(tensor, len(indices)))
+
+    for node in trace._graph.nodes:
+        if saved := saved_values(trace, node.id, values):
+            stored.saved[node.id] = {name: entry(value) for name, value in saved.items()}
+    stored.tensors = list(indices)
+    return stored
+
+
+def _encode(tensor: torch.Tensor) -> StoredTensor:
+    # A fresh copy has plain strides, and no lazy conjugate or negation.
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
+    flat.view(tensor.shape).copy_(tensor.detach())
+    contents = flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b""
+    text = base64.b64encode(contents).decode()
+    return StoredTensor(_dtype_name(tensor), tuple(tensor.shape), text)
+
+
+def restore(stored: StoredTrace, name: str) -> dict[int, dict[str, object]]:
+    tensors = []
+    for index, tensor in enumerate(stored.tensors):
+        try:
+            tensors.append(_decode(tensor))
+        except (ValueError, RuntimeError, TypeError) as error:
+            raise damaged(name, f"tensors[{index}] cannot be read ({error})") from None
+    return {
+        node: {
+            key: value.text if value.tensor is None else tensors[value.tensor]
+            for key, value in values.items()
+        }
+        for node, values in stored.saved.items()
+    }
+
+
+def _decode(tensor: StoredTensor) -> torch.Tensor:
+    if (dtype := _DTYPES.get(tensor.dtype)) is None:
+        raise ValueError(f"this torch has no dtype {tensor.dtype!r:.40}")
+    contents = bytearray(base64.b64decode(tensor.base64, validate=True))
+    if len(contents) != math.prod(tensor.shape) * dtype.itemsize:
+        raise ValueError("its size does not match its shape")
+    if not contents:
+        return torch.empty(tensor.shape, dtype=dtype, device="cpu")
+    return torch.frombuffer(contents, dtype=dtype).view(tensor.shape)
