@@ -1,0 +1,127 @@
+"""Explorers filled in from a node of a trace."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+import torch
+
+from autograd_lens.errors import ArgumentError, UnavailableError
+from autograd_lens.graph.records import NodeRecord
+from autograd_lens.jupyter.explorers.widget import Explorer
+from autograd_lens.plots.arguments import DeviceLike, resolve_device
+from autograd_lens.plots.grid.model import GridModel
+from autograd_lens.plots.grid.sampling import MODES, PADDINGS
+from autograd_lens.plots.kernel.model import KernelModel
+from autograd_lens.plots.kernel.resize import Resize
+
+if TYPE_CHECKING:
+    from autograd_lens.api.node import Node
+
+RESIZE = re.compile(r"(?:Upsample(\w+?)|AdaptiveAvgPool)([123])D(Aa)?Backward\d")
+SAMPLERS = re.compile(r"(GridSampler[23]D|CudnnGridSampler)Backward\d")
+NO_GRADIENT = "No gradient reached this node, so ones stand in for grad_output."
+
+
+def is_node(value: Any) -> TypeGuard[Node]:
+    return isinstance(getattr(value, "_record", None), NodeRecord)
+
+
+def _resize_kind(record: NodeRecord) -> tuple[str, int, bool] | None:
+    """The mode, the number of axes, and whether it antialiases."""
+    if match := RESIZE.fullmatch(record.name):
+        mode = (match[1] or "area").lower().replace("exact", "-exact")
+        return mode, int(match[2]), bool(match[3])
+    # torch computes an average down to one pixel as a plain mean.
+    pooled = re.fullmatch(r"adaptive_avg_pool[123]d|interpolate", record.operation)
+    if pooled and record.name.startswith("MeanBackward") and record.inputs[0].tensor:
+        volume = record.operation.endswith("3d") or len(record.inputs[0].tensor.shape) == 5
+        return "area", 3 if volume else 2, False
+    return None
+
+
+def tab_label(node: Node) -> str | None:
+    record = node._record
+    if record.kind != "backward":
+        return None
+    return (
+        "Kernel" if _resize_kind(record) else "Field" if SAMPLERS.fullmatch(record.name) else None
+    )
+
+
+def explorer_for(node: Node) -> Explorer:
+    return Explorer(kernel_model(node) if tab_label(node) == "Kernel" else grid_model(node))
+
+
+def _gradient(node: Node, given: torch.Tensor | None) -> tuple[torch.Tensor | None, str]:
+    """The gradient to use, and a note if ones must stand in."""
+    if given is not None:
+        return given, ""
+    try:
+        gradient = next(iter(node.incoming), None)
+    except UnavailableError as error:
+        return None, f"Ones stand in for grad_output. {error}"
+    return gradient, NO_GRADIENT if gradient is None else ""
+
+
+def kernel_model(
+    node: Node, grad_output: torch.Tensor | None = None, device: DeviceLike = None
+) -> KernelModel:
+    record = node._record
+    if (kind := _resize_kind(record)) is None:
+        raise ArgumentError(
+            f"{record.name} is no resize. Pass a node of interpolate or adaptive_avg_pool."
+        )
+    mode, count, antialias = kind
+    before, after = record.inputs[0].tensor, record.outputs[0]
+    if before is None or after is None:
+        raise UnavailableError(f"The sizes of {record.name} were not recorded.")
+    saved = {} if mode == "area" else node.saved
+    factors = [saved.get(f"scales_{axis}", saved.get("scales")) for axis in "dhw"[-count:]]
+    by_factor = None not in factors
+    gradient, note = _gradient(node, grad_output)
+    resize = Resize.checked(
+        before.shape[-count:],
+        None if by_factor else after.shape[-count:],
+        mode,
+        scale_factor=factors if by_factor else None,
+        align_corners=saved.get("align_corners"),
+        antialias=antialias,
+        recompute_scale_factor=None,
+        device=resolve_device(device, gradient),
+    )
+    return KernelModel(resize, (), gradient, note)
+
+
+def grid_model(
+    node: Node,
+    grid: torch.Tensor | None = None,
+    grad_output: torch.Tensor | None = None,
+    device: DeviceLike = None,
+) -> GridModel:
+    name = node._record.name
+    if not SAMPLERS.fullmatch(name):
+        raise ArgumentError(f"{name} is not the node of a grid_sample call. Pass one that is.")
+    if "3D" in name:
+        raise UnavailableError(
+            "This node samples a volume, and the grid explorer draws only images. "
+            "node.call() gives its gradients."
+        )
+    saved = node.saved
+    image = saved.get("input", saved.get("self"))
+    if not isinstance(image, torch.Tensor):
+        raise UnavailableError(f"This trace holds no values of {name}'s image. Trace it again.")
+    gradient, note = _gradient(node, grad_output) if grid is None else (grad_output, "")
+    # cuDNN's node saves no settings: it serves only bilinear, zeros and align_corners=True.
+    mode, padding = saved.get("interpolation_mode", 0), saved.get("padding_mode", 0)
+    return GridModel(
+        image,
+        saved["grid"] if grid is None else grid,
+        gradient,
+        device,
+        note,
+        mode=MODES[mode] if isinstance(mode, int) else mode,
+        padding_mode=PADDINGS[padding] if isinstance(padding, int) else padding,
+        align_corners=saved.get("align_corners", True),
+    )

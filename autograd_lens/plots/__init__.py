@@ -1,0 +1,1 @@
+"""Numbers for kernels and gradient fields, and plotly figures of them."""

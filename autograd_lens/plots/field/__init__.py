@@ -1,0 +1,1 @@
+"""The gradient of a function of one or two variables, over a whole region."""

@@ -1,0 +1,165 @@
+"""The gradient field's figures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from autograd_lens.plots import drawing as draw
+from autograd_lens.plots.drawing import BLUE, GREEN, GREY, INK, ORANGE, PAPER, Array, Figure, Part
+from autograd_lens.plots.field.functions import Variable
+from autograd_lens.plots.field.survey import Descent, Mask, Survey
+
+# Label, colour, and the direction of the hatching, which tells them apart without colour.
+MARKS = {
+    "non_finite": ("not finite", draw.RED, (0, 1)),
+    "missing": ("missing", draw.PURPLE, (1, 0)),
+    "disagree": ("disagree", draw.AMBER, (1, -1)),
+    "zero": ("zero", GREY, (1, 1)),
+}
+
+
+def _gravest_marks(survey: Survey) -> dict[str, Mask]:
+    taken, shown = np.zeros_like(survey.known), {}
+    for kind, mask in survey.marks().items():
+        if (mask & ~taken).any():
+            shown[kind] = mask & ~taken
+        taken = taken | mask
+    return shown
+
+
+def _path(x: Array, y: Array, hover: str) -> list[Part]:
+    steps = np.arange(len(x), dtype=float)
+    trail = draw.dots(x, y, GREEN, hover=hover, size=5, customdata=steps, meta="descent")
+    return [
+        trail | {"mode": "lines+markers", "line": {"color": GREEN, "width": 2}},
+        draw.dots(x[:1], y[:1], PAPER, size=9, outline=GREEN),
+        draw.dots(x[-1:], y[-1:], GREEN, size=11, outline=PAPER),
+    ]
+
+
+def _padded(values: Array) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    room = 0.1 * (high - low) or max(0.1 * abs(high), 1.0)
+    return low - room, high + room
+
+
+def curve_figure(survey: Survey, variable: Variable, descents: Sequence[Descent]) -> Figure:
+    """A function of one variable above its derivative."""
+    known = survey.known
+    x, values = survey.points[known, 0], survey.values[known]
+    gradients = np.where(survey.missing, np.nan, survey.gradients)[known, 0]
+    name = draw.literal(variable.name)
+    hover = name + " %{x:.4g}<br>"
+    data = [
+        draw.line(x, values, INK, hover=hover + "value %{y:.5g}", meta="value"),
+        draw.line(
+            x,
+            survey.differences[known, 0],
+            draw.faded(BLUE, 0.55),
+            "finite differences",
+            hover + "finite difference %{y:.5g}",
+            width=5,
+            yaxis="y2",
+        ),
+        draw.line(x, gradients, ORANGE, "autograd", hover + "autograd %{y:.5g}", yaxis="y2"),
+    ]
+    shapes, half = [], survey.region.widths[0] / (survey.region.resolution - 1) / 2
+    for kind, mask in _gravest_marks(survey).items():
+        label, colour, _ = MARKS[kind]
+        ends = np.flatnonzero(np.diff(mask[known], prepend=False, append=False)).reshape(-1, 2)
+        left, right = x[ends[:, 0]] - half, x[ends[:, 1] - 1] + half
+        shapes += [
+            draw.band(a, b, draw.faded(colour, 0.2)) for a, b in zip(left, right, strict=True)
+        ]
+        data.append(draw.dots([np.nan], [np.nan], draw.faded(colour, 0.5), label, symbol="square"))
+    for descent in descents:
+        if descent.points:
+            text = "step %{customdata}<br>" + hover + "value %{y:.5g}"
+            data += _path(draw.array(descent.points)[:, 0], draw.array(descent.values), text)
+    if variable.origin is not None:
+        mark = draw.band(variable.origin, variable.origin, draw.CLEAR)
+        shapes.append(mark | {"type": "line", "line": {"color": GREY, "width": 1, "dash": "dot"}})
+    # A difference across a jump is a spike of arbitrary height: it may run off the plot.
+    slopes = _padded(np.concatenate([gradients, survey.gentler[:, 0], [0]]))
+    return draw.figure(
+        data,
+        draw.axis(name, survey.region.spans[0]),
+        370,
+        shapes=shapes,
+        **draw.stacked(
+            draw.axis("value", _padded(values), nticks=6),
+            draw.axis("derivative", slopes, nticks=6),
+            0.46,
+        ),
+    )
+
+
+def _contours(survey: Survey, hover: str) -> Part:
+    region = survey.region
+    ticks = region.coarse if survey.remaining else slice(None)
+    x, y = (axis[ticks] for axis in region.ticks)
+    values = survey.values.reshape(region.shape)[ticks, ticks]
+    scale = draw.value_scale(values, draw.faded(BLUE, 0.03), draw.faded(BLUE, 0.6))
+    trace = draw.heatmap(values, x, y, scale, hover + "value %{z:.5g}")
+    if not np.isfinite(values).any() or np.ptp(values[np.isfinite(values)]) == 0:
+        return trace
+    lines = {"color": draw.faded(GREY, 0.6), "width": 0.7, "smoothing": 0}
+    style = {"contours": {"coloring": "heatmap"}, "ncontours": 14, "line": lines}
+    return trace | {"type": "contour", "connectgaps": False, "showlegend": False, **style}
+
+
+def field_figure(
+    survey: Survey, variables: Sequence[Variable], descents: Sequence[Descent], *, autograd: bool
+) -> Figure:
+    """Contours under autograd's arrows, or under those of finite differences at the same scale."""
+    region = survey.region
+    names = [draw.literal(variable.name) for variable in variables]
+    hover = f"{names[0]} %{{x:.4g}}, {names[1]} %{{y:.4g}}<br>"
+    data = [_contours(survey, hover)]
+
+    cell = region.widths / (region.resolution - 1)
+    for kind, mask in _gravest_marks(survey).items():
+        label, colour, direction = MARKS[kind]
+        centres, reach = survey.points[mask], cell * direction / 2
+        x, y = (draw.strokes(*(centres[:, k] + s * reach[k] for s in (-1, 1))) for k in (0, 1))
+        heavy = kind == "non_finite" or mask.sum() < 10
+        stroke = draw.faded(colour, 1 if heavy else 0.65)
+        data.append(draw.line(x, y, stroke, label, width=3 if heavy else 1.2))
+
+    widths = region.widths
+    true_to_scale = widths.max() <= 3 * widths.min()
+    stride = 0.85 * cell * region.coarse.step
+    room = (stride.min(), stride.min()) if true_to_scale else (stride[0], stride[1])
+    indices = region.coarse_indices
+    tails = survey.points[indices]
+    measured = survey.gradients[indices]
+    noise = 4 * survey.evaluator.precision * np.abs(survey.values[indices, None]) / survey.steps
+    gentler = np.where(np.abs(survey.gentler[indices]) > noise, survey.gentler[indices], 0)
+    scale = draw.arrow_scale(np.concatenate([measured, gentler]), room)
+    vectors = measured if autograd else survey.differences[indices]
+    text = hover + "gradient (%{customdata[0]:.4g}, %{customdata[1]:.4g})"
+    present = ~survey.missing[indices].all(axis=1) | (not autograd)
+    present &= np.isfinite(vectors).all(axis=1)
+    data += [
+        draw.arrows(tails, vectors, scale, room, INK, width=1.2),
+        draw.dots(*tails[present].T, INK, hover=text, size=2, customdata=vectors[present]),
+    ]
+    if (x0 := variables[0].origin) is not None and (y0 := variables[1].origin) is not None:
+        data.append(draw.dots([x0], [y0], ORANGE, "your tensors", size=11, outline=PAPER))
+    for descent in descents if autograd else ():
+        if descent.points:
+            x, y = draw.array(descent.points).T
+            data += _path(x, y, hover + "step %{customdata}")
+    square = {"scaleanchor": "x"} if true_to_scale else {}
+    made = draw.figure(
+        data,
+        draw.image_axis(names[0], region.spans[0]),
+        370,
+        yaxis=draw.image_axis(names[1], region.spans[1], **square),
+    )
+    # Side by side, plots with and without a legend must still line up.
+    made["layout"]["margin"]["t"] = 30
+    return made

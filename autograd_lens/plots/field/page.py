@@ -1,0 +1,125 @@
+"""The gradient field's controls, cards and words."""
+
+from __future__ import annotations
+
+from autograd_lens.plots.drawing import number, percent, vector
+from autograd_lens.plots.field.figures import curve_figure, field_figure
+from autograd_lens.plots.field.state import FieldState
+from autograd_lens.plots.field.survey import Survey
+from autograd_lens.plots.page import Card, Control, Fact, Page, Plot, device_control
+
+TROUBLES = {
+    "non_finite": "not finite",
+    "missing": "missing",
+    "disagree": "disagrees with finite differences",
+    "zero": "zero",
+}
+
+
+def field_page(state: FieldState) -> Page:
+    names = " and ".join(variable.name for variable in state.variables)
+    hint = "Arrows point uphill. " if len(state.variables) == 2 else ""
+    subtitle = f"Over {names}. {hint}Click a plot to start gradient descent there."
+    cards = [card for index in range(len(state.surveys)) for card in _cards(state, index)]
+    page = Page("Gradient field", subtitle, _controls(state), [], cards, _notes(state))
+    page.progress = state.progress
+    return page
+
+
+def _controls(state: FieldState) -> list[Control]:
+    survey, letters = state.surveys[0], "xy"[: len(state.variables)]
+    region = survey.region
+    nudges = [float(f"{width / 20:.1g}") for width in region.widths]
+    controls = [
+        Control(f"{letter}lim.{end}", f"{letter} {word}", "number", span[end], step=nudge)
+        for letter, span, nudge in zip(letters, region.spans, nudges, strict=True)
+        for end, word in enumerate(("from", "to"))
+    ]
+    rate = state.learning_rate
+    start = state.starts[-1] if state.starts else (None, None)
+    return [
+        *controls,
+        Control("resolution", "Resolution", "number", region.resolution, step=10),
+        device_control(survey.evaluator.device),
+        *(
+            Control(f"start.{axis}", f"Start {letter}", "number", start[axis], step=nudges[axis])
+            for axis, letter in enumerate(letters)
+        ),
+        Control("learning_rate", "Learning rate", "number", rate, step=(rate or 0.1) / 4),
+        Control("steps", "Steps", "number", state.steps, step=10),
+        Control("clear", "Clear paths", "button", refusal="" if state.starts else "There are none"),
+    ]
+
+
+def _verdict(state: FieldState, survey: Survey) -> Fact:
+    count = int(survey.known.sum())
+    if not count:
+        return Fact("Gradient", "not computed yet")
+    words = dict(TROUBLES)
+    cut = [v.name for v, lost in zip(state.variables, survey.missing.any(0), strict=True) if lost]
+    if len(cut) < len(state.variables):
+        words["missing"] = f"missing for {''.join(cut)}"
+    marks = survey.marks()
+    found = [
+        f"{words[kind]} at {percent(mask.sum() / count, 3)}"
+        for kind, mask in marks.items()
+        if mask.any()
+    ]
+    if not any(marks[kind].any() for kind in ("non_finite", "missing", "disagree")):
+        found.insert(0, "agrees with finite differences")
+    way = "vectorised" if survey.evaluator.is_vectorised else "one call at a time"
+    return Fact("Gradient", "; ".join(found), f"{count:,} points, {way}")
+
+
+def _written(point: tuple[float, ...] | list[float]) -> str:
+    return vector(point, 3) if len(point) == 2 else number(point[0], 3)
+
+
+def _cards(state: FieldState, index: int) -> list[Card]:
+    survey, paths = state.surveys[index], state.paths(index)
+    label = survey.evaluator.function.label
+    facts = [_verdict(state, survey)]
+    if paths and (last := paths[-1]).outcome:
+        if last.points:
+            route = " → ".join(_written(last.points[at].tolist()) for at in (0, -1))
+            values = " → ".join(number(last.values[at], 3) for at in (0, -1))
+            facts.append(Fact("Descent", route, f"value {values}, {last.outcome}"))
+        else:
+            facts.append(Fact("Descent", last.outcome))
+    if len(state.variables) == 1:
+        plot = Plot(label, curve_figure(survey, state.variables[0], paths), "click")
+        return [Card(label, label, "", (plot,), facts=tuple(facts), wide=len(state.surveys) == 1)]
+    beside = f"{label}: finite differences"
+    first, second = (
+        Plot(name, field_figure(survey, state.variables, paths, autograd=name == label), "click")
+        for name in (label, beside)
+    )
+    step = Fact("Step", vector(survey.steps, 2), "central differences, drawn at autograd's scale")
+    return [
+        Card(label, f"{label}: autograd", "", (first,), facts=tuple(facts)),
+        Card(beside, beside, "", (second,), facts=(step,)),
+    ]
+
+
+def _notes(state: FieldState) -> list[str]:
+    notes = []
+    for survey in state.surveys:
+        label = survey.evaluator.function.label
+        if survey.evaluator.is_random:
+            notes.append(
+                f"{label} draws random numbers. Every point gets the same ones, so finite "
+                "differences see that one draw, not its expectation; a larger eps averages over "
+                "its jumps. Descent draws afresh at each step."
+            )
+        values = survey.values[survey.known]
+        unmoved = (
+            len(values) > 1 and survey.missing[survey.known].all() and values.min() == values.max()
+        )
+        if unmoved and state.variables[0].origin is not None:
+            notes.append(
+                f"{label} never changes. It is given copies of at as arguments: check that it "
+                "uses those rather than the originals."
+            )
+    if state.stopped and (progress := state.progress):
+        notes.append(f"Stopped at {percent(progress.done / progress.total, 2)} of the work.")
+    return notes

@@ -1,0 +1,203 @@
+"""One function over the whole region, a slice of time at a time."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from autograd_lens.errors import ArgumentError
+from autograd_lens.plots.drawing import Array, array
+from autograd_lens.plots.field.evaluation import Evaluator
+
+ARROWS = 15
+MAX_BATCH_NUMBERS = 2**23
+BATCH_SECONDS = 0.05
+Mask = Any
+
+
+@dataclass(frozen=True)
+class Region:
+    spans: tuple[tuple[float, float], ...]
+    resolution: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """y first, as in an image."""
+        return (self.resolution,) * len(self.spans)
+
+    @property
+    def widths(self) -> Array:
+        return array([high - low for low, high in self.spans])
+
+    @property
+    def ticks(self) -> list[Array]:
+        # Weighing the two ends, unlike linspace, lands on 0 exactly when it should.
+        last, steps = self.resolution - 1, np.arange(self.resolution)
+        return [(low * (last - steps) + high * steps) / last for low, high in self.spans]
+
+    @property
+    def points(self) -> Array:
+        return np.stack([axis.ravel() for axis in np.meshgrid(*self.ticks)], axis=1)
+
+    @property
+    def coarse(self) -> slice:
+        """The ticks that get an arrow, the middle one among them."""
+        stride = math.ceil(self.resolution / ARROWS)
+        return slice(self.resolution // 2 % stride, None, stride)
+
+    @property
+    def coarse_indices(self) -> Any:
+        indices = np.arange(math.prod(self.shape)).reshape(self.shape)
+        return indices[(self.coarse,) * len(self.spans)].ravel()
+
+    def probes(self) -> Array:
+        """A few scattered points of the region."""
+        points = self.points
+        return points[(len(points) * array([0.5, 0.137, 0.618, 0.854, 0.333])).astype(int)]
+
+    def contains(self, point: Array) -> bool:
+        return all(low <= x <= high for x, (low, high) in zip(point, self.spans, strict=True))
+
+
+def typical(values: Array) -> float:
+    """A magnitude that a few spikes don't move."""
+    finite = np.abs(values[np.isfinite(values)])
+    return float(np.quantile(finite, 0.9)) if finite.size else 0.0
+
+
+class Survey:
+    """Arrays have one row for each of the region's points, and NaN where that is still to do."""
+
+    def __init__(self, evaluator: Evaluator, region: Region, eps: float | None) -> None:
+        self.evaluator, self.region, self.points = evaluator, region, region.points
+        count, variables = self.points.shape
+        self.values = np.full(count, np.nan)
+        self.gradients, self.differences, self.gentler, self._excess = np.full(
+            (4, count, variables), np.nan
+        )
+        self.missing = np.zeros((count, variables), dtype=bool)
+        self.known = np.zeros(count, dtype=bool)
+        relative = max(1e-5, 3 * math.sqrt(evaluator.precision))
+        resolvable = 64 * torch.finfo(evaluator.dtype).eps * np.abs(self.points).max(axis=0)
+        self.steps = np.maximum(relative * region.widths, resolvable)
+        self._other_steps: tuple[float, ...] = (1 / 8, 4)
+        if eps is not None:
+            self.steps, self._other_steps = np.full(variables, eps), ()
+        # Arrows first, so that an interrupted survey still covers the region.
+        coarse = region.coarse_indices
+        self._queue = np.concatenate([coarse, np.setdiff1d(np.arange(count), coarse)])
+        self._batch = 16 if evaluator.is_vectorised else 1
+
+    @property
+    def remaining(self) -> int:
+        return len(self._queue)
+
+    def advance(self) -> None:
+        """Do one batch. Batches grow while they are quick, which also bounds their memory."""
+        indices, started = self._queue[: self._batch], time.perf_counter()
+        points = self.points[indices]
+        samples = self.evaluator.evaluate(points)
+        for variable, step in enumerate(self.steps):
+            gradient = samples.gradients[:, variable]
+            left, right, noise = self._slopes(points, samples.values, variable, step)
+            excess = _outside(gradient, left, right) - noise
+            # At the edge of the domain one slope is NaN: show the other, but judge nothing by it.
+            left, right = (
+                np.where(np.isnan(left), right, left),
+                np.where(np.isnan(right), left, right),
+            )
+            # Curvature or rounding can fake a disagreement at one step size, but not at all three.
+            for factor in self._other_steps:
+                doubtful = (excess > 0) & ~samples.missing[:, variable]
+                if doubtful.any():
+                    at, values = points[doubtful], samples.values[doubtful]
+                    *slopes, more_noise = self._slopes(at, values, variable, step * factor)
+                    again = _outside(gradient[doubtful], *slopes) - more_noise
+                    excess[doubtful] = np.fmin(excess[doubtful], again)
+            self._excess[indices, variable] = excess
+            self.differences[indices, variable] = (left + right) / 2
+            self.gentler[indices, variable] = np.where(abs(left) < abs(right), left, right)
+        self.values[indices], self.gradients[indices] = samples.values, samples.gradients
+        self.missing[indices], self.known[indices] = samples.missing, True
+        self._queue = self._queue[len(indices) :]
+        if time.perf_counter() - started < BATCH_SECONDS:
+            limit = max(1, MAX_BATCH_NUMBERS // self.evaluator.function.size)
+            self._batch = min((4 if self.evaluator.is_vectorised else 2) * self._batch, limit)
+
+    def _slopes(
+        self, points: Array, values: Array, variable: int, step: float
+    ) -> tuple[Array, Array, Array]:
+        """The slopes to the left and to the right, and how much of them may be rounding."""
+        slopes = []
+        for side in (-step, step):
+            shifted = points.copy()
+            shifted[:, variable] += side
+            ends = torch.from_numpy(np.stack([points, shifted])[..., variable])
+            start, end = array(ends.to(self.evaluator.dtype))
+            slope = (self.evaluator.values(shifted) - values) / (end - start)
+            slopes.append(np.where(np.isfinite(slope), slope, np.nan))
+        left, right = slopes
+        noise = 4 * self.evaluator.precision * np.abs(values) / step
+        return left, right, noise
+
+    def marks(self) -> dict[str, Mask]:
+        """Which points are in each kind of trouble, the gravest kind first."""
+        finite = np.isfinite(self.values) & np.isfinite(self.gradients).all(axis=1)
+        missing = self.missing.any(axis=1)
+        slack = 1e-3 * typical(self.gentler)
+        slack += 2 * self.evaluator.precision * typical(self.values) / float(self.steps.min())
+        return {
+            "non_finite": self.known & ~finite,
+            "missing": missing,
+            "disagree": finite & ((self._excess > slack) & ~self.missing).any(axis=1),
+            "zero": finite & ~missing & (self.gradients == 0).all(axis=1),
+        }
+
+
+def _outside(gradient: Array, left: Array, right: Array) -> Array:
+    """How far a gradient is from lying between the two slopes: at a kink, any such is right."""
+    low, high = np.minimum(left, right), np.maximum(left, right)
+    return np.maximum(low - gradient, gradient - high) - 0.01 * np.abs(gradient)
+
+
+class Descent:
+    """Plain gradient descent on autograd's gradient, with fresh random numbers at each step."""
+
+    def __init__(self, survey: Survey, start: Array, learning_rate: float, steps: int) -> None:
+        self.survey, self.learning_rate, self.steps = survey, learning_rate, steps
+        self.points: list[Array] = []
+        self.values: list[float] = []
+        self.outcome = ""
+        self._next = start
+
+    @property
+    def remaining(self) -> int:
+        return 0 if self.outcome else self.steps + 1 - len(self.points)
+
+    def advance(self) -> None:
+        point = self._next
+        try:
+            samples = self.survey.evaluator.at_point(point, seed=len(self.points))
+        except ArgumentError as error:
+            self.outcome = f"stopped: the function raised {type(error.__cause__ or error).__name__}"
+            return
+        self.points.append(point)
+        self.values.append(float(samples.values[0]))
+        gradient, taken = samples.gradients[0], len(self.points) - 1
+        self._next = point - self.learning_rate * gradient
+        after = f"after {taken} step{'s' * (taken != 1)}"
+        if taken and not self.survey.region.contains(point):
+            self.outcome = f"left the plot {after}"
+        elif not np.isfinite(self._next).all():
+            self.outcome = f"met a non-finite gradient {after}"
+        elif samples.missing.all():
+            self.outcome = "stuck: there is no gradient"
+        elif not gradient.any() and not self.survey.evaluator.is_random:
+            self.outcome = f"stopped {after}: the gradient is zero"
+        elif taken == self.steps:
+            self.outcome = after

@@ -1,0 +1,1 @@
+"""What grid_sample reads, and the gradient that it sends to its grid."""

@@ -1,0 +1,1 @@
+"""What a resize does to pixels and to their gradient."""

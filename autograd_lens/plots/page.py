@@ -1,0 +1,166 @@
+"""What an explorer shows, as plain data that the widget draws and the static picture copies."""
+
+from __future__ import annotations
+
+import base64
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from autograd_lens import ops
+from autograd_lens.plots.arguments import available_devices
+from autograd_lens.plots.drawing import Figure, largest
+
+
+@dataclass(frozen=True)
+class Option:
+    value: str
+    label: str
+    refusal: str = ""
+    """Why it can't be chosen; empty if it can."""
+
+
+@dataclass(frozen=True)
+class Control:
+    """A slider runs from ``low`` to ``high``; the box beside it takes any number."""
+
+    name: str
+    label: str
+    kind: Literal["segments", "select", "chips", "toggle", "slider", "number", "button"]
+    value: Any = None
+    options: tuple[Option, ...] = ()
+    low: float = 0
+    high: float = 0
+    step: float = 1
+    refusal: str = ""
+
+
+@dataclass(frozen=True)
+class Fact:
+    label: str
+    value: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    figure: Figure | str
+    """JSON text on its way to a view, which can then tell at a glance that nothing changed."""
+    pointer: Literal["none", "click", "drag"] = "none"
+
+
+@dataclass(frozen=True)
+class Table:
+    header: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+    footer: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    title: str
+    caption: str = ""
+    plots: tuple[Plot, ...] = ()
+    controls: tuple[Control, ...] = ()
+    facts: tuple[Fact, ...] = ()
+    table: Table | None = None
+    code: str = ""
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int
+    running: bool
+    """Whether the view should keep asking for more work to be done."""
+
+
+@dataclass
+class Page:
+    title: str
+    subtitle: str
+    controls: list[Control]
+    facts: list[Fact]
+    cards: list[Card]
+    notes: list[str] = field(default_factory=list)
+    progress: Progress | None = None
+
+    @property
+    def figures(self) -> dict[str, Figure]:
+        plots = [plot for card in self.cards for plot in card.plots]
+        return {plot.name: plot.figure for plot in plots if isinstance(plot.figure, dict)}
+
+    def lines(self) -> list[str]:
+        """The facts and notes as sentences."""
+        facts = [f"{fact.label}: {fact.value}" for fact in self.facts]
+        for card in self.cards:
+            facts += [f"{card.title} · {fact.label}: {fact.value}" for fact in card.facts]
+        return [*facts, *self.notes]
+
+    def for_view(self) -> Page:
+        def as_text(plot: Plot) -> Plot:
+            return replace(plot, figure=json.dumps(plot.figure, default=_plain, allow_nan=False))
+
+        cards = [replace(card, plots=tuple(map(as_text, card.plots))) for card in self.cards]
+        return replace(self, cards=cards)
+
+
+def _plain(value: np.ndarray | np.generic) -> Any:
+    """Arrays become plotly.js's typed arrays: compact, and unlike JSON's numbers they hold NaN."""
+    if isinstance(value, np.generic):
+        return value.item()
+    is_image = value.ndim == 2 and value.size > 1024
+    kind = "f4" if is_image and 1e-20 < largest(value) < 1e30 else "f8"
+    data = base64.b64encode(np.ascontiguousarray(value, f"<{kind}").tobytes()).decode()
+    return {"dtype": kind, "bdata": data, "shape": ",".join(map(str, value.shape))}
+
+
+def options(*values: str) -> tuple[Option, ...]:
+    return tuple(Option(value, value) for value in values)
+
+
+def device_control(device: torch.device) -> Control:
+    choices = [Option(name, f"{name} · {ops.backend(name)}") for name in available_devices()]
+    if len(choices) == 1:
+        choices.append(Option("cuda", "cuda", "torch finds no CUDA device"))
+    return Control("device", "Device · backend", "select", str(device), tuple(choices))
+
+
+class Model(ABC):
+    """An explorer without its widget: settings in; numbers and a page out."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def update(self, **settings: Any) -> None:
+        """Change settings. If one is refused, none changes."""
+
+    @abstractmethod
+    def numbers(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def page(self) -> Page: ...
+
+    @abstractmethod
+    def change(self, control: str, value: Any) -> None:
+        """Follow a control of the page."""
+
+    @abstractmethod
+    def point(self, plot: str, x: float, y: float, dragging: bool) -> None:
+        """Follow a press or a drag at these data coordinates of a plot."""
+
+    def progress(self) -> Progress | None:
+        """None unless there is work left for ``advance``."""
+        return None
+
+    def advance(self, seconds: float) -> bool:
+        """Work for about this long, and tell whether all is done."""
+        return True
