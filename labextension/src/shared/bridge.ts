@@ -4,13 +4,15 @@ import type { Extension } from "./context";
 export interface BridgedView {
   el: HTMLElement;
   signal: AbortSignal;
-  /** For a detached view, the element of the view in the notebook. */
-  origin?: HTMLElement;
+  /** The id of the widget's kernel. */
+  kernel?: string;
+  /** True for a view that `renderInto` made. */
+  detached: boolean;
   /** Renders another view of the same widget. */
   renderInto(el: HTMLElement, signal: AbortSignal): void;
 }
 
 /** The name carries a version: a kernel and a server may have different releases installed. */
 export const bridge = globalThis as {
-  autogradLensExtensionV1?: (view: BridgedView) => Extension;
+  autogradLensExtensionV1?: (view: BridgedView) => Extension | undefined;
 };

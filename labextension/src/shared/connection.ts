@@ -21,7 +21,13 @@ export interface Model {
   off(event: string, listener: (...details: never[]) => void): void;
   /** Only Jupyter's own front ends tell of the kernel. */
   widget_manager?: {
-    kernel?: { status: string; statusChanged: Signal; disposed: Signal; isDisposed: boolean };
+    kernel?: {
+      id: string;
+      status: string;
+      statusChanged: Signal;
+      disposed: Signal;
+      isDisposed: boolean;
+    };
   };
 }
 

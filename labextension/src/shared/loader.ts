@@ -3,7 +3,7 @@ import { bridge } from "./bridge";
 import { Connection, type Model } from "./connection";
 import type { ViewContext } from "./context";
 import { type Buffer, copyBytes, decode } from "./protocol";
-import { importSource } from "./scripts";
+import { importSource, unzip } from "./scripts";
 
 interface Host {
   getModel(reference: string): Promise<Model>;
@@ -25,24 +25,24 @@ async function assetSource({ model, host }: Props, name: string): Promise<string
   const digest = asset.get("digest") as string;
   let source = sources.get(digest);
   if (!source) {
-    const gzipped = new Blob([copyBytes(asset.get("gzipped") as Buffer)]);
-    source = new Response(gzipped.stream().pipeThrough(new DecompressionStream("gzip"))).text();
+    source = unzip(copyBytes(asset.get("gzipped") as Buffer));
     sources.set(digest, source);
   }
   return source;
 }
 
-function createContext(props: Props, origin?: HTMLElement): ViewContext {
+function createContext(props: Props, detached: boolean): ViewContext {
   const { model, signal } = props;
   const connection = new Connection(model, signal);
   const el = props.el.appendChild(document.createElement("div"));
   const renderInto = (other: HTMLElement, otherSignal: AbortSignal) =>
-    void render({ ...props, el: other, signal: otherSignal }, el);
+    void render({ ...props, el: other, signal: otherSignal }, true);
+  const kernel = model.widget_manager?.kernel?.id;
   return {
     el,
     signal,
-    fills: origin !== undefined,
-    extension: bridge.autogradLensExtensionV1?.({ el, signal, origin, renderInto }),
+    fills: detached,
+    extension: bridge.autogradLensExtensionV1?.({ el, signal, kernel, detached, renderInto }),
     library: (name) => assetSource(props, name),
     request: (name, params) => connection.request(name, params) as never,
     get(trait) {
@@ -67,8 +67,8 @@ function createContext(props: Props, origin?: HTMLElement): ViewContext {
   };
 }
 
-async function render(props: Props, origin?: HTMLElement): Promise<void> {
-  const context = createContext(props, origin);
+async function render(props: Props, detached = false): Promise<void> {
+  const context = createContext(props, detached);
   try {
     const source = await assetSource(props, props.model.get("_bundle") as string);
     const view = await importSource<{ render(context: ViewContext): unknown }>(source);

@@ -1,0 +1,85 @@
+# `make demo` and `make test` work on a fresh machine: they need only Python 3.11+ and make.
+
+PYTHON ?= python3
+TORCH := torch==2.13.0
+VENV := .venv
+PY := $(VENV)/bin/python
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+
+INSTALLED := $(VENV)/.installed
+FRONT_END := autograd_lens/static/THIRD-PARTY-LICENSES.txt
+EXTENSION := $(VENV)/share/jupyter/labextensions/autograd-lens
+NATIVE := $(VENV)/.compiled
+PYTEST := OMP_NUM_THREADS=1 $(PY) -m pytest
+# An extra's requirements, without building the package again.
+extra = $(shell $(PY) -c "import shlex, tomllib; \
+	print(shlex.join(tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$1']))")
+
+.PHONY: setup demo test lint test-python test-browser test-install test-slow compat gpu bench \
+	dist browser watch
+
+setup: $(FRONT_END) $(NATIVE)
+
+# The install builds the front end and the operators too.
+$(INSTALLED): pyproject.toml
+	test -x $(PY) || $(PYTHON) -m venv $(VENV)
+	$(PY) -m pip install --quiet $(TORCH)
+	$(PY) -m pip install --quiet --editable '.[dev]'
+	touch $@ $(FRONT_END) $(NATIVE)
+
+$(FRONT_END): $(wildcard labextension/*.json labextension/*.mjs notebooks/*.ipynb) \
+		$(shell find labextension/schema labextension/src -name generated -prune -o -type f -print) \
+		| $(INSTALLED)
+	cd labextension && npm install --no-save && npm run build
+	rm -rf $(EXTENSION) && cp -R autograd_lens/labextension $(EXTENSION)
+
+$(NATIVE): $(wildcard autograd_lens/ops/csrc/*) autograd_lens/ops/compiler.py | $(INSTALLED)
+	$(PY) -I autograd_lens/ops/compiler.py
+	touch $@
+
+browser: | $(INSTALLED)
+	@scripts/get_browser.sh
+
+demo: setup
+	$(VENV)/bin/autograd-lens demo
+
+watch: setup
+	cd labextension && node build.mjs --watch lens explorers
+
+test: setup browser
+	$(MAKE) --no-print-directory --jobs=2 --keep-going test-browser lint test-python test-install
+
+lint: setup
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/lint-imports
+	$(VENV)/bin/mypy
+	$(PY) scripts/protocol_types.py
+	cd labextension && npm run lint
+
+test-python: setup
+	$(PYTEST) --ignore=tests/browser --ignore=tests/install
+
+test-browser: setup browser
+	$(PYTEST) tests/browser
+
+test-install: setup browser
+	$(PYTEST) tests/install
+
+test-slow: setup browser
+	$(PY) -m pip install --quiet $(call extra,slow)
+	$(PYTEST) -m slow
+
+compat: setup
+	scripts/compat.sh torch==2.9.1 torch
+
+# For a GPU server: it needs the system's torch, and neither the environment nor Node.
+gpu:
+	$(PYTHON) tests/ops/run_on_gpu.py
+
+bench: setup browser
+	$(PY) -m pip install --quiet $(call extra,bench)
+	for benchmark in ops tracing explorers; do $(PY) benchmarks/$$benchmark.py || exit; done
+
+dist: | $(INSTALLED)
+	$(PY) -m build

@@ -1,0 +1,141 @@
+"""`autograd-lens demo` and `autograd-lens doctor`. Each returns the exit status."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from autograd_lens import ops
+from autograd_lens.api.saving import package_version
+from autograd_lens.errors import ArgumentError, LensError, UnavailableError
+from autograd_lens.ops.backends import native_kernels
+from autograd_lens.render import bundles, svg
+
+EXTENSION = "autograd-lens"
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+_BUNDLES = ("loader", "lens", "explorers", "page", "plotly", "graphviz")
+_LIBRARIES = ("anywidget", "ipywidgets", "graphviz", "matplotlib", "numpy", "plotly", "pyyaml")
+
+
+def demo(
+    folder: str | os.PathLike[str] = "autograd-lens-lessons", options: Sequence[str] = ()
+) -> int:
+    """Copy the lessons into ``folder`` and open the first. ``options`` go to JupyterLab."""
+    if importlib.util.find_spec("jupyterlab") is None:
+        raise UnavailableError(
+            f"JupyterLab is not installed. Run `{sys.executable} -m pip install jupyterlab`."
+        )
+    first = copy_lessons(Path(folder).expanduser().absolute())[0]
+    print(f"The lessons are in {first.parent}.", flush=True)
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={first.parent}"]
+    command.append(f"--LabApp.default_url=/lab/tree/{first.name}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        command.append("--allow-root")
+    if sys.platform == "win32":
+        return subprocess.call([*command, *options])
+    # JupyterLab takes this process's place, and so gets Ctrl+C, and torch's memory is returned.
+    os.execv(sys.executable, [*command, *options])
+
+
+def copy_lessons(folder: Path) -> list[Path]:
+    """A lesson that is already there may hold the reader's answers, and stays as it is."""
+    installed, cloned = _PACKAGE / "notebooks", _PACKAGE.parent / "notebooks"
+    lessons = sorted(installed.glob("*.ipynb")) or sorted(cloned.glob("*.ipynb"))
+    if not lessons:
+        raise UnavailableError(f"{installed} has no lessons. Install autograd-lens again.")
+    copies = [folder / lesson.name for lesson in lessons]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for lesson, copy in zip(lessons, copies, strict=True):
+            if not copy.exists():
+                shutil.copyfile(lesson, copy)
+    except OSError as error:
+        raise ArgumentError(
+            f"Cannot copy the lessons to {folder}: {error.strerror}. Choose another folder."
+        ) from None
+    return copies
+
+
+def doctor() -> int:
+    """Print versions, backend and extension state. The status is 1 if something needs mending."""
+    checks: dict[str, Callable[[], str]] = {
+        "autograd-lens": lambda: f"{package_version()} in {_PACKAGE}",
+        "Python": lambda: f"{platform.python_version()} at {sys.executable}",
+        "torch": lambda: torch.__version__,
+        "libraries": _libraries,
+        "CPU backend": _cpu_backend,
+        "CUDA backend": lambda: ops.backend("cuda") if torch.cuda.is_available() else "no GPU",
+        "views": _views,
+        "SVG and PNG": _pictures,
+        "JupyterLab": lambda: _version("jupyterlab") or "not in this environment",
+        "Notebook": lambda: _version("notebook") or "not in this environment",
+        "extension": _extension,
+    }
+    status = 0
+    for name, check in checks.items():
+        try:
+            print(f"{name:14} {check()}")
+        except LensError as error:
+            print(f"{name:14} PROBLEM: {error}")
+            status = 1
+    return status
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _libraries() -> str:
+    if missing := [name for name in _LIBRARIES if _version(name) is None]:
+        raise UnavailableError(
+            f"The widgets lack libraries. Run `pip install {' '.join(missing)}`."
+        )
+    return ", ".join(f"{name} {_version(name)}" for name in _LIBRARIES)
+
+
+def _cpu_backend() -> str:
+    backend, kernels = ops.backend("cpu"), native_kernels()
+    if backend == "native" and kernels is not None:
+        return f"native ({kernels.path.name})"
+    return f"{backend} (slower; the native one is built on install, if there is a C++ compiler)"
+
+
+def _views() -> str:
+    for name in _BUNDLES:
+        bundles.read_bundle(name)
+    return "built"
+
+
+def _pictures() -> str:
+    svg.draw("digraph { a -> b }", "svg")
+    return f"pygraphviz {_version('pygraphviz')}"
+
+
+def _extension() -> str:
+    if _version("jupyterlab") is None:
+        return "unknown: run this where the Jupyter server is installed"
+    from jupyter_core.paths import jupyter_path
+    from jupyterlab_server.config import get_page_config
+
+    folders = jupyter_path("labextensions")
+    manifests = (Path(folder, EXTENSION, "package.json") for folder in folders)
+    if (manifest := next(filter(Path.exists, manifests), None)) is None:
+        raise UnavailableError("JupyterLab does not find it. Install autograd-lens again.")
+    version = json.loads(manifest.read_text(encoding="utf-8"))["version"]
+    if EXTENSION in get_page_config(folders).get("disabledExtensions", []):
+        return f"{version}, disabled (`jupyter labextension enable {EXTENSION}` turns it on)"
+    return f"{version}, enabled, in {manifest.parent}"

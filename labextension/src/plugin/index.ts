@@ -1,0 +1,12 @@
+/** The JupyterLab extension. Each part is a plugin, so that a front end can lack some. */
+import { addStyles } from "../shared/dom";
+import { fileViewerPlugin } from "./file-viewer";
+import { lessonsPlugin } from "./lessons";
+import { outputsPlugin } from "./outputs";
+import styles from "./plugin.css";
+import { tracePlugin } from "./trace";
+import { viewsPlugin } from "./views";
+
+addStyles(styles);
+
+export default [tracePlugin, outputsPlugin, viewsPlugin, fileViewerPlugin, lessonsPlugin];
