@@ -31,6 +31,9 @@ RESIZE_MODES = {
 }
 """The numbers of spatial axes that each mode accepts."""
 
+# The product of two sizes must fit in 64 bits.
+_LONGEST_AXIS = 2**31 - 1
+
 # Native code receives a position in these tuples.
 SAMPLING_MODES = ("bilinear", "nearest", "bicubic")
 PADDING_MODES = ("zeros", "border", "reflection")
@@ -124,6 +127,8 @@ def check_resize(
             f"Cannot resize {tuple(in_sizes)} to {tuple(out_sizes)}. "
             "Every spatial size must be at least 1."
         )
+    if any(size > _LONGEST_AXIS for size in (*in_sizes, *out_sizes)):
+        raise ArgumentError(f"A spatial size is too large. The limit is {_LONGEST_AXIS}.")
     if scales is not None:
         scale_factors(scales)
     if antialias and mode not in ("bilinear", "bicubic", "lanczos"):

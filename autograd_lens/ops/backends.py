@@ -54,10 +54,9 @@ def kernels_for(device: torch.device) -> Kernels:
     if device.type == "cpu":
         return native_kernels() or twins
     if device.type == "cuda" and torch.version.hip is None:
-        from autograd_lens.ops.cuda.driver import Gpu
         from autograd_lens.ops.cuda.kernels import CudaKernels
 
-        return CudaKernels(Gpu(device))
+        return CudaKernels(device)
     twins.announce(device.type, "There are no compiled kernels for this kind of device.")
     return twins
 

@@ -42,7 +42,15 @@ def library_path(instruction_set: str, folder: Path = PACKAGE) -> Path:
 
 def compile_library(sources: Sequence[Path], target: Path, flags: Sequence[str] = ()) -> Path:
     partial = target.with_name(f"{os.getpid()}-{target.name}")
-    command = [*_compiler(), *_FLAGS, *_ARITHMETIC, *flags, *map(str, sources), "-o", str(partial)]
+    command = [
+        *compiler_command(),
+        *_FLAGS,
+        *_ARITHMETIC,
+        *flags,
+        *map(str, sources),
+        "-o",
+        str(partial),
+    ]
     try:
         subprocess.run(command, check=True, capture_output=True, text=True)
     except subprocess.CalledProcessError as error:
@@ -65,7 +73,7 @@ def build(folder: Path = PACKAGE) -> list[Path]:
         return list(pool.map(build_one, INSTRUCTION_SETS if is_x86 else ["baseline"]))
 
 
-def _compiler() -> list[str]:
+def compiler_command() -> list[str]:
     if sys.platform == "win32":
         raise BuildError("The compiled operators are not available on Windows.")
     if chosen := os.environ.get("CXX"):

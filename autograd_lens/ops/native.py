@@ -13,10 +13,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from autograd_lens.ops import abi, compiler, taps, twins
+from autograd_lens.ops import abi, compiler, forks, taps, twins
 
 _MOST_INTERLEAVED_CHANNELS = 15
-_FORKED_WITHOUT_EXEC = 0x40
 
 
 def runnable_libraries() -> list[Path]:
@@ -48,7 +47,6 @@ class NativeKernels:
             resize.restype = sample.restype = c_bool
         library.lens_use_pool.argtypes = (c_void_p,)
         library.lens_use_pool(_torch_pool())
-        # OpenMP's threads do not exist in a forked child, which would wait for them forever.
         os.register_at_fork(after_in_child=partial(library.lens_use_pool, None))
 
     def summarize(self, x: Tensor) -> abi.Summary:
@@ -114,19 +112,10 @@ class NativeKernels:
 
 def _torch_pool() -> c_void_p | None:
     """The entry to the OpenMP runtime that torch itself uses, if it is safe to call."""
-    if not torch.backends.openmp.is_available() or _may_be_forked():
+    if not torch.backends.openmp.is_available() or forks.may_be_forked():
         return None
     try:
         # A handle also finds the symbols of the libraries that it depends on.
         return ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, c_void_p)
     except (OSError, AttributeError):
         return None
-
-
-def _may_be_forked() -> bool:
-    """The fork may have come before this module was imported, so ask the kernel."""
-    try:
-        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
-    except OSError:
-        return True
-    return bool(int(flags) & _FORKED_WITHOUT_EXEC)

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from autograd_lens.ops import arguments, sampling_twin, statistics, taps
-from autograd_lens.ops.backends import kernels_for
+from autograd_lens.ops import arguments, backends, sampling_twin, statistics, taps
 
 _LIBRARY = torch.library.Library("autograd_lens", "DEF")
 
@@ -74,7 +73,7 @@ def _resize_real(
     axes = taps.axes_of(tuple(before), tuple(after), scales and tuple(scales), *options)
     layout = _memory_format(x)
     wide = x.contiguous(memory_format=layout).to(arguments.WORKING_DTYPE[x.dtype])
-    result = kernels_for(x.device).resize(wide, axes, transposed)
+    result = backends.kernels_for(x.device).resize(wide, axes, transposed)
     return result.contiguous(memory_format=layout).to(x.dtype)
 
 
@@ -136,7 +135,7 @@ def _field_real(input: Tensor, grid: Tensor, *options: Any) -> tuple[Tensor, Ten
     arguments.check_storage("input", input)
     arguments.check_storage("grid", grid)
     wide = arguments.WORKING_DTYPE[input.dtype]
-    output, field = kernels_for(input.device).grid_sample_field(
+    output, field = backends.kernels_for(input.device).grid_sample_field(
         input.to(wide).contiguous(), grid.to(wide).contiguous(), *options
     )
     return output.to(input.dtype).contiguous(), field.to(input.dtype).contiguous()

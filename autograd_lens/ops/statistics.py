@@ -146,10 +146,16 @@ class _Known(NamedTuple):
         return self.numbers
 
 
-class _Pending(NamedTuple):
-    numbers: Tensor
+class _Pending:
+    __slots__ = ("numbers", "stream")
+
+    def __init__(self, numbers: Tensor) -> None:
+        self.numbers = numbers
+        self.stream = torch.cuda.current_stream(numbers.device) if numbers.is_cuda else None
 
     def result(self) -> Numbers:
+        if self.stream is not None:
+            self.stream.synchronize()  # The caller may be on another stream by now.
         count, low, high, mean, norm, zeros, nans, infs = self.numbers.tolist()
         return int(count), low, high, mean, norm, int(zeros), int(nans), int(infs)
 

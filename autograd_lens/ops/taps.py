@@ -13,6 +13,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from autograd_lens.ops.forks import fork_safe
+
 
 class Axis(NamedTuple):
     """One spatial axis of a resize."""
@@ -60,6 +62,7 @@ def axes_of(
 
 
 @lru_cache(maxsize=128)
+@fork_safe
 def band(axis: Axis, dtype: torch.dtype, transposed: bool) -> Band | None:
     """The matrix of ``axis`` or its transpose, on the CPU. None stands for the identity."""
     if axis.in_size == axis.out_size and _same_size_is_a_copy(axis):
@@ -73,6 +76,7 @@ def band(axis: Axis, dtype: torch.dtype, transposed: bool) -> Band | None:
 
 
 @lru_cache(maxsize=32)
+@fork_safe
 def interleaved_band(
     axis: Axis, dtype: torch.dtype, transposed: bool, channels: int
 ) -> Band | None:

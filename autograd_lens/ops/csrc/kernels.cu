@@ -78,8 +78,15 @@ struct OneLane {
   using Value = T;
   using Index = int;
   static LENS_SHARED int index(T x) { return int(x); }
-  static LENS_SHARED T floor(T x) { return T(int(x)) > x ? T(int(x)) - 1 : T(int(x)); }
-  static LENS_SHARED T gather(const T* plane, int at) { return plane[at]; }
+  static LENS_SHARED bool none_negative(T x) { return x >= 0; }
+  static LENS_SHARED T floor(T x) { return ::floor(x); }
+  static LENS_SHARED T round(T x) { return ::rint(x); }
+
+  template <int kCount>
+  static LENS_SHARED void gather_run(const T* plane, int at, T (&pixels)[kCount]) {
+    LENS_UNROLL
+    for (int i = 0; i < kCount; ++i) pixels[i] = plane[at + i];
+  }
 };
 
 template <int kMode, class Real>
@@ -87,15 +94,14 @@ LENS_SHARED void sample(const Sampling& problem, const Real* input, const Real* 
                         Real* field) {
   for (i64 i = first_index(); i < problem.batch * problem.points; i += index_step()) {
     const SamplePoint<OneLane<Real>, kMode> point(problem, grid[2 * i], grid[2 * i + 1]);
-    for (i64 channel = 0; channel < problem.channels; ++channel) {
-      const i64 plane = i / problem.points * problem.channels + channel;
-      const i64 at = plane * problem.points + i % problem.points;
-      Real value, by_x, by_y;
-      point.read(input + plane * problem.height * problem.width, value, by_x, by_y);
+    const i64 first_plane = i / problem.points * problem.channels;
+    const auto write = [&](i64 channel, Real value, Real by_x, Real by_y) {
+      const i64 at = (first_plane + channel) * problem.points + i % problem.points;
       output[at] = value;
       field[2 * at] = by_x;
       field[2 * at + 1] = by_y;
-    }
+    };
+    point.read(problem, input + first_plane * problem.height * problem.width, write);
   }
 }
 

@@ -1,7 +1,7 @@
 // grid_sample_field on the CPU, one SIMD vector of points at a time.
 #include "sampling.h"
 
-#include <algorithm>
+#include <new>
 #include <type_traits>
 
 #include "runtime.h"
@@ -12,6 +12,28 @@ namespace {
 
 constexpr i64 kPointsPerTask = 4096;
 
+#if defined(__AVX512F__)
+template <int kHow>
+LENS_SHARED Vector<float> rounded(Vector<float> x) {
+  return _mm512_maskz_roundscale_ps(0xffff, x, kHow);
+}
+
+template <int kHow>
+LENS_SHARED Vector<double> rounded(Vector<double> x) {
+  return _mm512_maskz_roundscale_pd(0xff, x, kHow);
+}
+#elif defined(__AVX2__)
+template <int kHow>
+LENS_SHARED Vector<float> rounded(Vector<float> x) {
+  return _mm256_round_ps(x, kHow);
+}
+
+template <int kHow>
+LENS_SHARED Vector<double> rounded(Vector<double> x) {
+  return _mm256_round_pd(x, kHow);
+}
+#endif
+
 template <class T>
 struct SimdLanes {
   using Real = T;
@@ -20,24 +42,71 @@ struct SimdLanes {
 
   static LENS_SHARED Index index(Value x) { return __builtin_convertvector(x, Index); }
 
+  static LENS_SHARED bool none_negative(Value x) {
+#if defined(__AVX512F__)
+    if constexpr (std::is_same_v<T, float>) {
+      return !_mm512_cmp_ps_mask(x, Value(), _CMP_LT_OQ);
+    } else {
+      return !_mm512_cmp_pd_mask(x, Value(), _CMP_LT_OQ);
+    }
+#elif defined(__AVX2__)
+    return !_mm256_movemask_epi8(__m256i(x < 0));
+#else
+    return reduce(x, [](Value a, Value b) { return lesser(a, b); }) >= 0;
+#endif
+  }
+
+  // Both take values that fit an int. `round` breaks ties towards the even number.
+#if defined(__AVX2__)
+  static LENS_SHARED Value floor(Value x) { return rounded<_MM_FROUND_FLOOR>(x); }
+  static LENS_SHARED Value round(Value x) { return rounded<_MM_FROUND_NINT>(x); }
+#else
   static LENS_SHARED Value floor(Value x) {
     const Value truncated = __builtin_convertvector(index(x), Value);
     return truncated > x ? truncated - 1 : truncated;
   }
 
-  static LENS_SHARED Value gather(const T* plane, Index at) {
-#if defined(__AVX512F__)
-    if constexpr (std::is_same_v<T, float>) {
-      return _mm512_mask_i32gather_ps(Value(), 0xffff, __m512i(at), plane, 4);
-    } else {
-      return _mm512_mask_i32gather_pd(Value(), 0xff, __m256i(at), plane, 8);
-    }
-#else
-    Value values = {};
-    LENS_UNROLL
-    for (int lane = 0; lane < kLanes<T>; ++lane) values[lane] = plane[at[lane]];
-    return values;
+  static LENS_SHARED Value round(Value x) {
+    const Value below = floor(x), fraction = x - below, even = floor((below + 1) / 2) * 2;
+    return fraction == T(0.5) ? even : fraction > T(0.5) ? below + 1 : below;
+  }
 #endif
+
+  // Reads kCount adjacent pixels for each lane. Plain loads beat the gather instructions on many
+  // processors, and one load fetches two floats.
+  template <int kCount>
+  static LENS_SHARED void gather_run(const T* plane, Index at, Value (&pixels)[kCount]) {
+    unsigned offsets[kLanes<T>];
+    __builtin_memcpy(offsets, &at, sizeof at);
+    asm("" : "+m"(offsets));  // Reloading them is cheaper than extracting each from its register.
+    if constexpr (std::is_same_v<T, float> && kCount > 1) {
+      LENS_UNROLL
+      for (int i = 0; i < kCount; i += 2) {
+        const Value a = Value(collect<double>(plane + i, offsets));
+        const Value b = Value(collect<double>(plane + i, offsets + kLanes<double>));
+        pixels[i] = shuffle<EveryOther<0>>(a, b);
+        pixels[i + 1] = shuffle<EveryOther<1>>(a, b);
+      }
+    } else {
+      LENS_UNROLL
+      for (int i = 0; i < kCount; ++i) pixels[i] = collect<T>(plane + i, offsets);
+    }
+  }
+
+  template <class Item>
+  static LENS_SHARED Vector<Item> collect(const T* plane, const unsigned* offsets) {
+    return collect<Item>(plane, offsets, std::make_integer_sequence<int, kLanes<Item>>());
+  }
+
+  template <class Item, int... kLane>
+  static LENS_SHARED Vector<Item> collect(const T* plane, const unsigned* offsets,
+                                          std::integer_sequence<int, kLane...>) {
+    const auto item = [](const T* from) {
+      Item value;
+      __builtin_memcpy(&value, from, sizeof value);
+      return value;
+    };
+    return Vector<Item>{item(plane + offsets[kLane])...};
   }
 };
 
@@ -45,31 +114,33 @@ struct SimdLanes {
 template <int kMode, class Real>
 void sample_points(const Sampling problem, const Real* image, const Real* grid, Real* output,
                    Real* field, i64 count) {
-  constexpr int kPoints = kLanes<Real>;
-  for (i64 first = 0; first < count; first += kPoints) {
-    const i64 points = lesser<i64>(kPoints, count - first);
-    const bool partial = points < kPoints;
-    Real spare[3 * kPoints];
-    const Real* pairs = grid + 2 * first;
-    if (partial) {
-      std::fill(std::copy_n(pairs, 2 * points, spare), spare + 2 * kPoints, Real(0));
-      pairs = spare;
+  using Values = Vector<Real>;
+  using Point = SamplePoint<SimdLanes<Real>, kMode>;
+  constexpr int kStep = kLanes<Real>, kRound = 8;
+  // Locating a point is one long chain of dependent steps. Doing several before reading any pixel
+  // lets the processor overlap them.
+  for (i64 start = 0; start < count; start += kRound * kStep) {
+    const i64 end = lesser<i64>(count, start + kRound * kStep);
+    Point points[kRound];
+    for (i64 first = start; first < end; first += kStep) {
+      const Values a = load_up_to(grid + 2 * first, 2 * (end - first));
+      const Values b = load_up_to(grid + 2 * first + kStep, 2 * (end - first) - kStep);
+      const i64 ahead = lesser<i64>(first + 2 * kRound * kStep, count - 1);
+      __builtin_prefetch(grid + 2 * ahead);
+      __builtin_prefetch(output + ahead, 1);
+      __builtin_prefetch(field + 2 * ahead, 1);
+      new (points + (first - start) / kStep)
+          Point(problem, shuffle<EveryOther<0>>(a, b), shuffle<EveryOther<1>>(a, b));
     }
-    const Vector<Real> a = load(pairs), b = load(pairs + kPoints);
-    const SamplePoint<SimdLanes<Real>, kMode> point(problem, shuffle<EveryOther<0>>(a, b),
-                                                    shuffle<EveryOther<1>>(a, b));
-    for (i64 channel = 0; channel < problem.channels; ++channel) {
-      Vector<Real> value, by_x, by_y;
-      point.read(image + channel * problem.height * problem.width, value, by_x, by_y);
-      const i64 at = channel * problem.points + first;
-      Real* slopes = partial ? spare + kPoints : field + 2 * at;
-      store(partial ? spare : output + at, value);
-      store(slopes, shuffle<Zip<kPoints, 1, 0>>(by_x, by_y));
-      store(slopes + kPoints, shuffle<Zip<kPoints, 1, 1>>(by_x, by_y));
-      if (partial) {
-        std::copy_n(spare, points, output + at);
-        std::copy_n(slopes, 2 * points, field + 2 * at);
-      }
+    for (i64 first = start; first < end; first += kStep) {
+      const auto write = [&](i64 channel, Values value, Values by_x, Values by_y)
+          __attribute__((always_inline)) {
+        const i64 at = channel * problem.points + first, left = end - first;
+        store_up_to(output + at, value, left);
+        store_up_to(field + 2 * at, shuffle<Zip<kStep, 1, 0>>(by_x, by_y), 2 * left);
+        store_up_to(field + 2 * at + kStep, shuffle<Zip<kStep, 1, 1>>(by_x, by_y), 2 * left - kStep);
+      };
+      points[(first - start) / kStep].read(problem, image, write);
     }
   }
 }

@@ -1,5 +1,5 @@
 // The arithmetic of grid_sample_field. `Lanes` is one point on a GPU and one SIMD vector of points
-// on a CPU, so nothing here branches on a value. Mirrors sampling_twin.py.
+// on a CPU, so values are selected, not branched on. Mirrors sampling_twin.py.
 #pragma once
 
 #include "common.h"
@@ -23,43 +23,73 @@ class SamplePoint {
   static constexpr int kTaps = kMode == kNearest ? 1 : kMode == kBilinear ? 2 : 4;
 
  public:
+  SamplePoint() = default;
+
   LENS_SHARED SamplePoint(const Sampling& problem, Value x, Value y)
       : nan_if_lost_((x - x) + (y - y)),
-        x_(problem, nan_if_lost_ == 0 ? x : Value(), problem.width, 1),
-        y_(problem, nan_if_lost_ == 0 ? y : Value(), problem.height, problem.width) {}
+        x_(problem, nan_if_lost_ == 0 ? x : Value(), problem.width),
+        y_(problem, nan_if_lost_ == 0 ? y : Value(), problem.height),
+        width_(int(problem.width)),
+        interior_(Lanes::none_negative(lesser(x_.margin(), y_.margin()))) {}
 
-  // The value in one channel's `plane`, and its derivatives by the grid's x and y.
-  LENS_SHARED void read(const Real* plane, Value& value, Value& by_x, Value& by_y) const {
-    value = by_x = by_y = nan_if_lost_;
-    LENS_UNROLL
-    for (int j = 0; j < kTaps; ++j) {
-      Value row = Value(), row_slope = Value();
+  // Calls `write(channel, value, by_x, by_y)` with the value and its derivatives by the grid.
+  template <class Write>
+  LENS_SHARED void read(const Sampling& problem, const Real* image, Write write) const {
+    const i64 plane = problem.height * problem.width;
+    Value pixels[kTaps][kTaps];
+    if (interior_) {
+      const Index corner = Lanes::index(y_.first) * width_ + Lanes::index(x_.first);
+      for (i64 channel = 0; channel < problem.channels; ++channel) {
+        LENS_UNROLL
+        for (int j = 0; j < kTaps; ++j) {
+          Lanes::gather_run(image + channel * plane + j * width_, corner, pixels[j]);
+        }
+        weigh(pixels, channel, write);
+      }
+      return;
+    }
+    const PaddedTaps columns(problem, x_), rows(problem, y_);
+    for (i64 channel = 0; channel < problem.channels; ++channel) {
       LENS_UNROLL
-      for (int i = 0; i < kTaps; ++i) {
-        const Value stored = Lanes::gather(plane, y_.offset[j] + x_.offset[i]);
-        const Value pixel = y_.outside[j] + x_.outside[i] == 0 ? stored : Value();
-        row += pixel * x_.weight[i];
-        row_slope += pixel * x_.slope[i];
+      for (int j = 0; j < kTaps; ++j) {
+        LENS_UNROLL
+        for (int i = 0; i < kTaps; ++i) {
+          Value stored[1];
+          Lanes::gather_run(image + channel * plane, rows.at[j] * width_ + columns.at[i], stored);
+          pixels[j][i] = rows.outside[j] + columns.outside[i] == 0 ? stored[0] : Value();
+        }
       }
-      value += row * y_.weight[j];
-      if constexpr (kMode != kNearest) {
-        by_x += row_slope * y_.weight[j];
-        by_y += row * y_.slope[j];
-      }
+      weigh(pixels, channel, write);
     }
   }
 
  private:
+  template <class Write>
+  LENS_SHARED void weigh(const Value (&pixels)[kTaps][kTaps], i64 channel, Write write) const {
+    Value value = nan_if_lost_, by_x = nan_if_lost_, by_y = nan_if_lost_;
+    if constexpr (kMode == kNearest) {
+      value += pixels[0][0];
+    } else {
+      LENS_UNROLL
+      for (int j = 0; j < kTaps; ++j) {
+        Value row = Value(), row_slope = Value();
+        LENS_UNROLL
+        for (int i = 0; i < kTaps; ++i) {
+          row += pixels[j][i] * x_.weight[i];
+          row_slope += pixels[j][i] * x_.slope[i];
+        }
+        value += row * y_.weight[j];
+        by_x += row_slope * y_.weight[j];
+        by_y += row * y_.slope[j];
+      }
+    }
+    write(channel, value, by_x, by_y);
+  }
+
   static LENS_SHARED Value all(Real x) { return x - Value(); }
 
   static LENS_SHARED Value clamp(Value x, Real low, Real high) {
     return lesser(greater(x, all(low)), all(high));
-  }
-
-  static LENS_SHARED Value round_half_even(Value x) {
-    const Value below = Lanes::floor(x), fraction = x - below;
-    const Value tie = Lanes::floor((below + 1) * Real(0.5)) * 2;
-    return fraction == Real(0.5) ? tie : fraction > Real(0.5) ? below + 1 : below;
   }
 
   // Moves `position` into the image. `direction` becomes the derivative of that: 1, -1 or 0.
@@ -80,42 +110,34 @@ class SamplePoint {
     return clamp(position, 0, size - 1);
   }
 
+  // kTaps adjacent pixels along one axis, which may reach beyond the image.
   struct AxisTaps {
-    Index offset[kTaps];   // Always within the image.
-    Value outside[kTaps];  // Distance from the image.
-    Value weight[kTaps], slope[kTaps];
+    Real size;
+    Value first, weight[kTaps], slope[kTaps];
 
-    LENS_SHARED AxisTaps(const Sampling& problem, Value point, i64 pixels, i64 stride) {
-      const Real size = Real(pixels), farthest = 1 << 30;
+    AxisTaps() = default;
+
+    LENS_SHARED AxisTaps(const Sampling& problem, Value point, i64 pixels) : size(Real(pixels)) {
+      const Real farthest = 1 << 30;
       const Real scale = (problem.align_corners ? size - 1 : size) / 2;
       const Real shift = problem.align_corners ? 0 : 0.5;
-      Value position = clamp((point + 1) * scale - shift, -farthest, farthest);
-      Value pixel[kTaps], direction;
+      Value position = clamp((point + 1) * scale - shift, -farthest, farthest), direction;
       if constexpr (kMode == kBicubic) {
-        const Value left = Lanes::floor(position);
-        LENS_UNROLL
-        for (int i = 0; i < kTaps; ++i) pixel[i] = pad(problem, left + Real(i - 1), size, direction);
-        weigh_cubic(position - left, scale);
+        first = Lanes::floor(position) - 1;
+        weigh_cubic(position - Lanes::floor(position), scale);
       } else if constexpr (kMode == kBilinear) {
         position = pad(problem, position, size, direction);
-        pixel[0] = Lanes::floor(position);
-        pixel[1] = pixel[0] + 1;
-        weight[1] = position - pixel[0];
+        first = Lanes::floor(position);
+        weight[1] = position - first;
         weight[0] = 1 - weight[1];
         slope[1] = direction * scale;
         slope[0] = -slope[1];
       } else {
-        pixel[0] = round_half_even(pad(problem, position, size, direction));
-        weight[0] = all(1);
-        slope[0] = Value();
-      }
-      LENS_UNROLL
-      for (int i = 0; i < kTaps; ++i) {
-        const Value inside = clamp(pixel[i], 0, size - 1);
-        offset[i] = Lanes::index(inside) * int(stride);
-        outside[i] = greater(pixel[i] - inside, inside - pixel[i]);
+        first = Lanes::round(pad(problem, position, size, direction));
       }
     }
+
+    LENS_SHARED Value margin() const { return lesser(first, size - kTaps - first); }
 
     // The Keys cubic at the distances 1 + t, t, 1 - t and 2 - t.
     LENS_SHARED void weigh_cubic(Value t, Real scale) {
@@ -132,8 +154,27 @@ class SamplePoint {
     }
   };
 
+  struct PaddedTaps {
+    Index at[kTaps];       // Always within the image.
+    Value outside[kTaps];  // Distance from the image.
+
+    LENS_SHARED PaddedTaps(const Sampling& problem, const AxisTaps& taps) {
+      LENS_UNROLL
+      for (int i = 0; i < kTaps; ++i) {
+        Value pixel = taps.first + Real(i), direction;
+        // Bicubic pads each tap. The other modes have padded the position.
+        if constexpr (kMode == kBicubic) pixel = pad(problem, pixel, taps.size, direction);
+        const Value inside = clamp(pixel, 0, taps.size - 1);
+        at[i] = Lanes::index(inside);
+        outside[i] = greater(pixel - inside, inside - pixel);
+      }
+    }
+  };
+
   Value nan_if_lost_;  // NaN for a point that is not finite, else 0.
   AxisTaps x_, y_;
+  int width_;
+  bool interior_;  // Whether every tap of every lane is in the image.
 };
 
 }  // namespace lens

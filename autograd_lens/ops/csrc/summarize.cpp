@@ -11,77 +11,113 @@
 namespace lens {
 namespace {
 
-constexpr i64 kBlock = 4096;
+constexpr i64 kBlock = 4096, kShortBlock = 2048;
 // Chunks are merged in order, so the result does not depend on the number of threads.
 constexpr i64 kChunk = 8 * kBlock;
 
-// `count` is a multiple of the lanes. Sums are doubles, in which no float can overflow or vanish.
-template <bool kSkipNonFinite, class Real>
-Moments scan(const Real* values, i64 count) {
+// Running results for each SIMD lane. Sums are doubles, in which no float overflows or vanishes.
+template <class Real>
+class LaneMoments {
   using Values = Vector<Real>;
-  using Wide = Vector<double>;
-  constexpr int kWide = kLanes<double>, kParts = kLanes<Real> / kWide;
-  const Values infinite = Real(infinity()) - Values();
-  Values low = infinite, high = -infinite;
-  decltype(low < high) zeros = {}, nans = {}, skipped = {};
-  Wide sums[2 * kParts] = {}, squares[2 * kParts] = {};
+  static constexpr int kParts = kLanes<Real> / kLanes<double>;
 
-  const auto step = [&](const Real* from, int slot) __attribute__((always_inline)) {
-    const Values x = load(from);
-    zeros -= x == 0;
-    Real kept[kLanes<Real>];
-    if constexpr (kSkipNonFinite) {
-      const auto finite = x - x == 0;
-      nans -= x != x;
-      skipped += finite + 1;
-      low = lesser(finite ? x : infinite, low);
-      high = greater(finite ? x : -infinite, high);
-      store(kept, finite ? x : Values());
-      from = kept;
-    } else {
-      low = lesser(x, low);
-      high = greater(x, high);
+ public:
+  // Sums kGroup vectors in their own precision before widening, which is the costly step.
+  template <int kGroup>
+  LENS_SHARED void add(const Real* from) {
+    Values x[kGroup];
+    LENS_UNROLL
+    for (int i = 0; i < kGroup; ++i) {
+      x[i] = load(from + i * kLanes<Real>);
+      zeros_ = x[i] == 0 ? zeros_ + 1 : zeros_;
     }
+    low_ = lesser(fold<kGroup>(x, [](Values a, Values b) { return lesser(a, b); }), low_);
+    high_ = greater(fold<kGroup>(x, [](Values a, Values b) { return greater(a, b); }), high_);
+    if constexpr (kGroup == 1) return add_widened(x[0]);
+    Values squares = x[0] * x[0];
+    LENS_UNROLL
+    for (int i = 1; i < kGroup; ++i) squares += x[i] * x[i];
+    const Values sum = fold<kGroup>(x, [](Values a, Values b) { return a + b; });
     LENS_UNROLL
     for (int part = 0; part < kParts; ++part) {
-      const Wide wide = as_doubles(from + part * kWide);
-      sums[slot * kParts + part] += wide;
-      squares[slot * kParts + part] += wide * wide;
+      sums_[part] += as_doubles(sum, part);
+      squares_[part] += as_doubles(squares, part);
     }
-  };
-  i64 i = 0;
-  for (; i + 2 * kLanes<Real> <= count; i += 2 * kLanes<Real>) {
-    step(values + i, 0);
-    step(values + i + kLanes<Real>, 1);
   }
-  if (i < count) step(values + i, 0);
 
-  LENS_UNROLL
-  for (int part = 1; part < 2 * kParts; ++part) {
-    sums[0] += sums[part];
-    squares[0] += squares[part];
+  LENS_SHARED void add_finite(const Real* from) {
+    const Values x = load(from);
+    const auto finite = x - x == 0;
+    zeros_ -= x == 0;
+    nans_ -= x != x;
+    skipped_ += finite + 1;
+    low_ = finite ? lesser(x, low_) : low_;
+    high_ = finite ? greater(x, high_) : high_;
+    add_widened(finite ? x : Values());
   }
-  const auto add = [](auto a, auto b) { return a + b; };
-  Moments moments = Moments::none();
-  moments.min = reduce(low, [](Values a, Values b) { return lesser(a, b); });
-  moments.max = reduce(high, [](Values a, Values b) { return greater(a, b); });
-  moments.sum = reduce(sums[0], add);
-  moments.squares = reduce(squares[0], add);
-  moments.zeros = reduce(zeros, add);
-  moments.nans = reduce(nans, add);
-  moments.infs = reduce(skipped, add) - moments.nans;
-  return moments;
+
+  LENS_SHARED Moments total() const {
+    const auto plus = [](auto a, auto b) { return a + b; };
+    Moments moments = Moments::none();
+    moments.min = reduce(low_, [](Values a, Values b) { return lesser(a, b); });
+    moments.max = reduce(high_, [](Values a, Values b) { return greater(a, b); });
+    moments.sum = reduce(fold<kParts>(sums_, plus), plus);
+    moments.squares = reduce(fold<kParts>(squares_, plus), plus);
+    moments.zeros = reduce(zeros_, plus);
+    moments.nans = reduce(nans_, plus);
+    moments.infs = reduce(skipped_, plus) - moments.nans;
+    return moments;
+  }
+
+ private:
+  template <int kCount, class V, class Combine>
+  static LENS_SHARED V fold(const V* vectors, Combine combine) {
+    if constexpr (kCount == 1) {
+      return vectors[0];
+    } else {
+      return combine(fold<kCount / 2>(vectors, combine),
+                     fold<kCount / 2>(vectors + kCount / 2, combine));
+    }
+  }
+
+  LENS_SHARED void add_widened(Values x) {
+    LENS_UNROLL
+    for (int part = 0; part < kParts; ++part) {
+      const Vector<double> wide = as_doubles(x, part);
+      sums_[part] += wide;
+      squares_[part] += wide * wide;
+    }
+  }
+
+  Values low_ = Real(infinity()) - Values(), high_ = -low_;
+  decltype(Values() < Values()) zeros_ = {}, nans_ = {}, skipped_ = {};
+  Vector<double> sums_[kParts] = {}, squares_[kParts] = {};
+};
+
+// Whether plain sums hold: squares that vanished are far below the rounding error of the largest.
+bool within(const Moments& moments, double small, double large) {
+  const double largest = greater(moments.max, -moments.min);
+  return moments.squares < infinity() && (largest <= 0 || (largest > small && largest < large));
 }
 
 template <class Real>
 void add_block(Moments& total, const Real* values, i64 count) {
-  i64 done = count - count % kLanes<Real>;
+  constexpr int kStep = kLanes<Real>, kGroup = 8;
+  constexpr bool kIsFloat = std::is_same_v<Real, float>;
+  i64 done = count - count % kStep;
   if (done) {
-    Moments moments = scan<false>(values, done);
-    if (!(moments.squares < infinity())) moments = scan<true>(values, done);
-    const double largest = greater(moments.max, -moments.min);
-    // Squares that vanished are far below the rounding error of the largest one.
-    if (largest <= 0 || (largest > kSmall && largest < kLarge)) {
+    // Short blocks of floats can afford to widen every value.
+    const i64 grouped = kIsFloat && count < kShortBlock ? 0 : count - count % (kGroup * kStep);
+    LaneMoments<Real> hopeful;
+    for (i64 i = 0; i < grouped; i += kGroup * kStep) hopeful.template add<kGroup>(values + i);
+    for (i64 i = grouped; i < done; i += kStep) hopeful.template add<1>(values + i);
+    Moments moments = hopeful.total();
+    if (!(kIsFloat ? within(moments, 0x1p-40, 0x1p60) : within(moments, kSmall, kLarge))) {
+      LaneMoments<Real> careful;
+      for (i64 i = 0; i < done; i += kStep) careful.add_finite(values + i);
+      moments = careful.total();
+    }
+    if (within(moments, kSmall, kLarge)) {
       total.merge(moments);
     } else {
       done = 0;

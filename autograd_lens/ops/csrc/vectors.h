@@ -32,9 +32,9 @@ struct VectorOf {
 template <class T, int kCount = kLanes<T>>
 using Vector = typename VectorOf<T, kCount>::type;
 
-template <class T, int kCount = kLanes<T>>
-LENS_SHARED Vector<T, kCount> load(const T* from) {
-  return *reinterpret_cast<const typename VectorOf<T, kCount>::unaligned*>(from);
+template <class T>
+LENS_SHARED Vector<T> load(const T* from) {
+  return *reinterpret_cast<const typename VectorOf<T, kLanes<T>>::unaligned*>(from);
 }
 
 template <class T>
@@ -42,16 +42,34 @@ LENS_SHARED void store(T* to, Vector<T> values) {
   *reinterpret_cast<typename VectorOf<T, kLanes<T>>::unaligned*>(to) = values;
 }
 
-LENS_SHARED Vector<double> as_doubles(const double* from) { return load(from); }
+// Touches no more than `count` elements. The other lanes are zero.
+template <class T>
+LENS_SHARED Vector<T> load_up_to(const T* from, i64 count) {
+  if (__builtin_expect(count >= kLanes<T>, true)) return load(from);
+  T lanes[kLanes<T>] = {};
+  for (i64 i = 0; i < count; ++i) lanes[i] = from[i];
+  return load(lanes);
+}
 
-// GCC splits the generic conversion into halves.
-LENS_SHARED Vector<double> as_doubles(const float* from) {
+template <class T>
+LENS_SHARED void store_up_to(T* to, Vector<T> values, i64 count) {
+  if (__builtin_expect(count >= kLanes<T>, true)) return store(to, values);
+  T lanes[kLanes<T>];
+  store(lanes, values);
+  for (i64 i = 0; i < count; ++i) to[i] = lanes[i];
+}
+
+LENS_SHARED Vector<double> as_doubles(Vector<double> values, int) { return values; }
+
+// The lower (part 0) or upper half. GCC makes slow code of the generic conversion on x86.
+LENS_SHARED Vector<double> as_doubles(Vector<float> values, int part) {
 #if defined(__AVX512F__)
-  return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+  return _mm512_maskz_cvtps_pd(0xff, part ? _mm512_extractf32x8_ps(values, 1)
+                                          : _mm512_extractf32x8_ps(values, 0));
 #elif defined(__AVX2__)
-  return _mm256_cvtps_pd(_mm_loadu_ps(from));
+  return _mm256_cvtps_pd(part ? _mm256_extractf128_ps(values, 1) : _mm256_castps256_ps128(values));
 #else
-  return __builtin_convertvector((load<float, kLanes<double>>(from)), Vector<double>);
+  return Vector<double>{values[2 * part], values[2 * part + 1]};
 #endif
 }
 

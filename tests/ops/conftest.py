@@ -1,0 +1,72 @@
+"""A test that takes `device` runs once on every back end."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from autograd_lens.ops import backends, native, statistics, twins
+from tests.ops.emulation import HostLauncher, build_fake_driver
+
+# Set by test_sanitizers.py, which runs these tests again on instrumented builds in that folder.
+SANITIZED = os.environ.get("LENS_TEST_SANITIZED")
+LIBRARIES = {
+    path.stem.removeprefix("liblens-"): path
+    for path in (Path(SANITIZED).glob("liblens-*") if SANITIZED else native.runnable_libraries())
+}
+ON_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+BACKENDS = [*LIBRARIES, "emulated", "twins", pytest.param("cuda", marks=ON_GPU)]
+
+
+@pytest.fixture(scope="session")
+def kernel_cache(tmp_path_factory):
+    return os.environ["XDG_CACHE_HOME"] if SANITIZED else str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, kernel_cache):
+    monkeypatch.setenv("XDG_CACHE_HOME", kernel_cache)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def fake_driver(tmp_path_factory):
+    if SANITIZED:
+        return Path(SANITIZED) / "libfake.so"
+    return build_fake_driver(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture(scope="session")
+def host_launcher(fake_driver):
+    return HostLauncher(fake_driver)
+
+
+@pytest.fixture(params=BACKENDS)
+def device(request, monkeypatch):
+    if request.param == "cuda":
+        yield torch.device("cuda")
+        assert backends.backend("cuda") == "cuda", "a twin stood in for a kernel"
+        return
+    if request.param == "emulated":
+        kernels = request.getfixturevalue("host_launcher")
+    else:
+        kernels = (
+            twins if request.param == "twins" else native.NativeKernels(LIBRARIES[request.param])
+        )
+    monkeypatch.setattr(backends, "kernels_for", lambda device: kernels)
+    monkeypatch.setattr(statistics, "_summarize_small", None)
+    yield torch.device("cpu")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=ON_GPU)])
+def real_device(request):
+    """For tests of what lies above the kernels: each device with its own back end."""
+    return torch.device(request.param)
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
