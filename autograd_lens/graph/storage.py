@@ -122,7 +122,8 @@ def _parse(contents: bytes, name: str) -> Any:
     text = contents.decode(json.detect_encoding(contents), "replace").strip()
     if not text:
         raise ArgumentError(f"{name} is empty. {_SAVE_AGAIN}")
-    if not text.startswith("{") or f'"{FORMAT}"' not in text:
+    ours = text.startswith("{") and f'"{FORMAT}"' in text
+    if not ours and not f'{{"format": "{FORMAT}"'.startswith(text):
         raise ArgumentError(
             f"{name} is not a saved trace: it is not valid JSON. "
             'Of the files that t.save() writes, only the ".json" can be loaded.'

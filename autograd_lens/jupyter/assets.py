@@ -11,7 +11,7 @@ import traitlets
 from autograd_lens.render.bundles import read_bundle
 
 
-class Asset(anywidget.AnyWidget):  # type: ignore[misc]
+class Asset(anywidget.AnyWidget):
     """A widget that is never shown. Its state is one bundle, which survives a page reload."""
 
     _esm = "export default {}"

@@ -27,7 +27,7 @@ def _to_json(value: object, _widget: object) -> dict[str, Any]:
     return {"$encoded": encoded, "buffers": buffers}
 
 
-class ViewWidget(anywidget.AnyWidget):  # type: ignore[misc]
+class ViewWidget(anywidget.AnyWidget):
     """A widget whose view is the `render` function of `labextension/src/<bundle>/index.ts`."""
 
     bundle: ClassVar[str]
@@ -65,9 +65,9 @@ class ViewWidget(anywidget.AnyWidget):  # type: ignore[misc]
     def _repr_mimebundle_(self, **_options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         stand_in = self.stand_in()
         static = {"text/plain": stand_in.plain_text(), "text/html": stand_in.html()}
-        if self.comm is None:
+        if self.comm is None or (live := super()._repr_mimebundle_()) is None:
             return static, {}
-        data, metadata = super()._repr_mimebundle_()
+        data, metadata = live
         return data | static | {VIEW_MIME_TYPE: {"version": 1}}, metadata
 
 

@@ -14,7 +14,8 @@ from urllib.parse import urlsplit
 import nbformat
 from playwright.sync_api import expect
 
-SCREENSHOTS = Path(__file__).resolve().parents[2] / "test-results"
+REPOSITORY = Path(__file__).resolve().parents[2]
+SCREENSHOTS = REPOSITORY / "test-results"
 TIMEOUT_MS = 60_000
 
 SETTINGS = {
@@ -36,7 +37,8 @@ def launch_chromium(playwright):
 class Server:
     """One server for JupyterLab and Notebook 7, with folders and settings of its own."""
 
-    def __init__(self, home, *, command=None, environment=None, options=()):
+    def __init__(self, home, *, command=None, environment=None):
+        self.home = home
         self.root = home / "files"
         self.root.mkdir(parents=True, exist_ok=True)
         self.token = secrets.token_hex(16)
@@ -67,7 +69,6 @@ class Server:
                     "--LabApp.extension_manager=readonly",
                     "--JupyterNotebookApp.expose_app_in_browser=True",
                     "--LanguageServerManager.autodetect=False",
-                    *options,
                 ],
                 cwd=self.root,
                 env=environment,
@@ -94,6 +95,12 @@ class Server:
         )
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
             return json.loads(reply.read() or "null")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
 
     def stop(self):
         self.process.terminate()
@@ -148,23 +155,23 @@ class WatchedPage:
 class Notebook(WatchedPage):
     """A notebook open in JupyterLab (`app="lab"`) or Notebook 7. A missing file is created."""
 
-    def __init__(self, browser, server, name=None, *, app="lab", kernel=True):
+    def __init__(self, browser, server, name=None, *, app="lab", kernel="python3"):
         super().__init__(browser)
         self.server = server
         self.name = name or f"test-{secrets.token_hex(4)}.ipynb"
         self.path = server.root / self.name
         if not self.path.exists():
-            kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+            kernelspec = {"name": kernel, "display_name": kernel, "language": "python"}
             cells = [nbformat.v4.new_code_cell()]
             empty = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernelspec})
             nbformat.write(empty, self.path)
         route = f"lab/workspaces/{secrets.token_hex(4)}/tree" if app == "lab" else "notebooks"
         self.page.goto(f"{server.url}/{route}/{self.name}?token={server.token}")
-        self._wait_until_open(kernel)
+        self._wait_until_open()
         if app == "lab":
             self.page.evaluate("jupyterapp.shell.collapseLeft()")
 
-    def _wait_until_open(self, kernel=True):
+    def _wait_until_open(self):
         self.page.wait_for_function(
             """() => {
                 window.panel = [...(window.jupyterapp?.shell.widgets("main") ?? [])]
@@ -172,8 +179,7 @@ class Notebook(WatchedPage):
                 return panel?.context.isReady && !document.querySelector("#jupyterlab-splash");
             }"""
         )
-        if kernel:
-            self.wait_until_idle()
+        self.wait_until_idle()
 
     def wait_until_idle(self):
         self.page.wait_for_function(

@@ -17,7 +17,7 @@ class Viewer extends Widget {
     super();
     this.addClass("al-tab");
     void context.ready.then(() => {
-      context.fileChanged.connect(this.draw, this);
+      context.fileChanged.connect(() => this.draw(), this);
       this.draw();
     });
   }
