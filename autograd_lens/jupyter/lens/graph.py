@@ -1,0 +1,100 @@
+"""Requests about the graph: folding it, finding and selecting nodes, and its tables."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+from autograd_lens.errors import ArgumentError, UnavailableError
+from autograd_lens.graph.parameters import ParameterRow, parameter_rows
+from autograd_lens.jupyter.explorers import for_node
+from autograd_lens.jupyter.lens.inspection import inspect_node
+from autograd_lens.jupyter.protocol import request
+from autograd_lens.render.dot import Overlay
+from autograd_lens.render.facts import MOST_ROWS, NodeFacts, NodeLink, node_link
+from autograd_lens.render.scenes import Scene, Series, repetition_series, scene_of, step_series
+
+if TYPE_CHECKING:
+    from autograd_lens.jupyter.lens.widget import LensWidget
+
+
+class Move(TypedDict, total=False):
+    """A change to what is open. ``index`` is the repetition to pick or the node to reveal."""
+
+    action: Literal["open", "close", "pick", "reveal", "open-all", "reset", "coarsen"]
+    group: str
+    index: int
+
+
+def current_scene(lens: LensWidget, view: str) -> Scene:
+    session = lens.session(view)
+    return scene_of(session.folding.view(), lens.findings, session.overlay)
+
+
+@request("lens.fold")
+def fold(lens: LensWidget, view: str, move: Move) -> Scene:
+    folding = lens.session(view).folding
+    match move:
+        case {"action": "open", "group": group}:
+            folding.open(group)
+        case {"action": "close", "group": group}:
+            folding.close(group)
+        case {"action": "pick", "group": group, "index": index}:
+            folding.pick(group, index)
+        case {"action": "reveal", "index": node}:
+            folding.reveal(node)
+        case {"action": "open-all"}:
+            folding.open_all()
+        case {"action": "reset"}:
+            folding.reset()
+        case {"action": "coarsen"}:
+            if not folding.coarsen():
+                raise UnavailableError("Even the coarsest view took too long to lay out.")
+        case _:
+            raise ArgumentError(f"{move!r} is not a way to fold the graph. Reload the page.")
+    return current_scene(lens, view)
+
+
+@request("lens.overlay")
+def overlay(lens: LensWidget, view: str, overlay: Overlay | None) -> Scene:
+    session = lens.session(view)
+    scene = scene_of(session.folding.view(), lens.findings, overlay)
+    session.overlay = overlay
+    return scene
+
+
+@request("lens.select")
+def select(lens: LensWidget, node: int) -> NodeFacts:
+    lens.trace.selected = selected = lens.node(node)
+    return inspect_node(lens.trace, selected)
+
+
+@request("lens.search")
+def search(lens: LensWidget, view: str, text: str) -> list[NodeLink]:
+    found = lens.session(view).folding.search(text)
+    return [node_link(lens.trace._graph.nodes[node]) for node in found]
+
+
+@request("lens.members")
+def members(lens: LensWidget, view: str, box: str) -> list[NodeLink]:
+    found = lens.session(view).folding.members(box)[:MOST_ROWS]
+    return [node_link(lens.trace._graph.nodes[node]) for node in found]
+
+
+@request("lens.repetitions")
+def repetitions(lens: LensWidget, view: str, group: str) -> Series:
+    return repetition_series(lens.session(view).folding, group)
+
+
+@request("lens.steps")
+def steps(lens: LensWidget) -> list[Series]:
+    return step_series(lens.trace._graph)
+
+
+@request("lens.parameters")
+def parameters(lens: LensWidget) -> list[ParameterRow]:
+    return parameter_rows(lens.trace._graph, lens.trace.findings)
+
+
+@request("lens.explorer")
+def explorer(lens: LensWidget, view: str, node: int) -> str:
+    return lens.adopt(f"explorer {view}", for_node.explorer_for(lens.node(node)))

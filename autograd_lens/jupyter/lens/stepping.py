@@ -1,0 +1,251 @@
+"""Requests that drive the stepper."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+from autograd_lens.backward.step_records import LeafChange
+from autograd_lens.errors import ArgumentError
+from autograd_lens.graph.records import Edge, Graph, Summary
+from autograd_lens.graph.sizes import joint_size
+from autograd_lens.graph.view import GradientSize
+from autograd_lens.jupyter.lens.graph import current_scene
+from autograd_lens.jupyter.lens.seeds import typed_tensor
+from autograd_lens.jupyter.protocol import request
+from autograd_lens.render.facts import MOST_ROWS
+from autograd_lens.render.scenes import Scene
+from autograd_lens.render.tensor_pages import summary_of
+
+if TYPE_CHECKING:
+    from autograd_lens.api.stepper import Stepper
+    from autograd_lens.jupyter.lens.session import Session
+    from autograd_lens.jupyter.lens.widget import LensWidget
+
+Progress = Literal["done", "partial", "ready", "waiting", "outside"]
+
+
+class StepCommand(TypedDict, total=False):
+    action: Literal[
+        "start",
+        "look",
+        "step",
+        "back",
+        "over",
+        "run-to",
+        "problem",
+        "finish",
+        "reset",
+        "replace",
+        "identity",
+        "clear",
+    ]
+    node: int
+    index: int
+    text: str | None
+    """For ``replace``: typed numbers, a variable's name, or None to undo the edit."""
+    on: bool
+
+
+class ArrowStep(TypedDict):
+    gradient: GradientSize
+    count: int
+    edited: bool
+
+
+class StepView(TypedDict):
+    scene: Scene | None
+    """Set where a group had to open."""
+    position: int
+    total: int
+    message: str
+    last: int | None
+    last_box: str | None
+    next_box: str | None
+    boxes: dict[str, Progress]
+    arrows: dict[str, ArrowStep]
+    """Only those whose gradient has been computed."""
+    edits: list[str]
+
+
+class Summand(TypedDict):
+    source: int | None
+    name: str
+    done: bool
+    edited: bool
+    summary: Summary | None
+
+
+class Meeting(TypedDict):
+    """The gradients for one output, and their sum so far."""
+
+    parts: list[Summand]
+    count: int
+    total: Summary | None
+    hook: str
+
+
+class Sent(TypedDict):
+    summary: Summary | None
+    edited: bool
+
+
+class StepDetail(TypedDict):
+    state: Progress
+    meetings: list[Meeting]
+    sent: list[Sent]
+    hook: str
+    identity: bool
+    can_be_identity: bool
+
+
+@request("lens.step")
+def step(lens: LensWidget, view: str, command: StepCommand) -> StepView:
+    session = lens.session(view)
+    if command["action"] == "start":
+        session.stepper = lens.trace.stepper()
+    stepper, folding = session.stepping(), session.folding
+    before = folding.view()
+    if _move(session, command):
+        if (shown := stepper.last or stepper.next) is not None:
+            folding.reveal(shown.id)
+    else:
+        _other(lens, session, command)
+    after = folding.view()
+    return StepView(
+        scene=None if after is before else current_scene(lens, view),
+        position=stepper.position,
+        total=stepper.total,
+        message=stepper.message,
+        last=stepper.last and stepper.last.id,
+        last_box=stepper.last and after.homes[stepper.last.id],
+        next_box=stepper.next and after.homes[stepper.next.id],
+        boxes={box.id: stepper._group_state(folding.members(box.id)) for box in after.boxes},
+        arrows=_arrows(lens.trace._graph, session),
+        edits=[edit.text for edit in stepper.edits],
+    )
+
+
+@request("lens.stop_stepping")
+def stop_stepping(lens: LensWidget, view: str) -> None:
+    lens.session(view).stepper = None
+
+
+@request("lens.step_detail")
+def step_detail(lens: LensWidget, view: str, node: int) -> StepDetail:
+    stepper, target = lens.session(view).stepping(), lens.node(node)
+    state = stepper.state(target)
+    inside = state != "outside"
+    edges = [stepper._edge(node, edge.index) for edge in target.inputs[:MOST_ROWS] if inside]
+    return StepDetail(
+        state=state,
+        meetings=_meetings(lens.trace._graph, stepper, node) if inside else [],
+        sent=[Sent(summary=edge.gradient, edited=edge.edited) for edge in edges],
+        hook=stepper._hook_note(node) if inside else "",
+        identity=any(edit.node == node and edit.index is None for edit in stepper.edits),
+        can_be_identity=inside and stepper.can_be_identity(target),
+    )
+
+
+@request("lens.step_leaves")
+def step_leaves(lens: LensWidget, view: str) -> list[LeafChange]:
+    changes = lens.session(view).stepping().compare()
+    return sorted(changes, key=lambda change: not (change.changed and change.complete))[:MOST_ROWS]
+
+
+def _move(session: Session, command: StepCommand) -> bool:
+    """Carry out a command that ends on a node worth showing. False for any other."""
+    stepper = session.stepping()
+    match command:
+        case {"action": "step"}:
+            stepper.step()
+        case {"action": "back"}:
+            stepper.back()
+        case {"action": "run-to", "node": int(node)}:
+            stepper.run(until=node)
+        case {"action": "problem"}:
+            stepper.run(until="problem")
+        case _:
+            return False
+    return True
+
+
+def _other(lens: LensWidget, session: Session, command: StepCommand) -> None:
+    stepper, folding = session.stepping(), session.folding
+    match command:
+        case {"action": "over"}:
+            if stepper.next is not None:
+                box = folding.view().homes[stepper.next.id]
+                stepper.step_over([stepper.next.id, *folding.members(box)])
+        case {"action": "finish"}:
+            stepper.run()
+        case {"action": "reset"}:
+            stepper.reset()
+        case {"action": "replace", "node": node, "index": index, "text": text}:
+            stepper.replace(node, index, _replacement(lens, lens.node(node).inputs[index], text))
+        case {"action": "identity", "node": node, "on": on}:
+            stepper.identity(node, on)
+        case {"action": "clear"}:
+            stepper.clear_edits()
+        case {"action": "start" | "look"}:
+            pass
+        case _:
+            raise ArgumentError(f"{command!r} is not a command of the stepper. Reload the page.")
+
+
+def _replacement(lens: LensWidget, edge: Edge, text: str | None) -> object:
+    if text is None:
+        return None
+    name = text.strip()
+    if name in lens.namespace and name not in ("nan", "inf"):
+        return lens.namespace[name]
+    if edge.tensor is None:
+        raise ArgumentError(f"{edge.name} takes no gradient. Choose another input.")
+    return typed_tensor(text, edge.tensor)
+
+
+def _meetings(graph: Graph, stepper: Stepper, node: int) -> list[Meeting]:
+    return [
+        Meeting(
+            parts=[
+                Summand(
+                    source=part.source,
+                    name="seed" if part.source is None else graph.nodes[part.source].name,
+                    done=part.done,
+                    edited=part.edited,
+                    summary=None if part.gradient is None else summary_of(part.gradient),
+                )
+                for part in arrival.parts[:MOST_ROWS]
+            ],
+            count=len(arrival.parts),
+            total=None if arrival.total is None else summary_of(arrival.total),
+            hook=arrival.hook,
+        )
+        for arrival in stepper.contributions(node)[:MOST_ROWS]
+    ]
+
+
+def _arrows(graph: Graph, session: Session) -> dict[str, ArrowStep]:
+    stepper, folding = session.stepping(), session.folding
+    leaving: dict[str, dict[int, str]] = defaultdict(dict)
+    for arrow in folding.view().arrows:
+        if arrow.tracked:
+            leaving[arrow.source].update(dict.fromkeys(folding.members(arrow.target), arrow.id))
+    computed = defaultdict(list)
+    for box, arrow_to in leaving.items():
+        for node in folding.members(box):
+            for edge in graph.nodes[node].inputs:
+                if edge.target in arrow_to and (sent := stepper._edge(node, edge.index)).done:
+                    computed[arrow_to[edge.target]].append(sent)
+    return {
+        arrow: ArrowStep(
+            gradient=max((joint_size([edge.gradient]) for edge in edges), key=_prominence),
+            count=len(edges),
+            edited=any(edge.edited for edge in edges),
+        )
+        for arrow, edges in computed.items()
+    }
+
+
+def _prominence(size: GradientSize) -> tuple[bool, bool, float]:
+    return size.state == "non-finite", size.state != "none", size.norm or 0.0

@@ -1,0 +1,225 @@
+"""`%autograd_lens` and `%%autograd_lens`."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.getipython import get_ipython
+from IPython.core.magic import (
+    Magics,
+    line_cell_magic,
+    magics_class,
+    needs_local_scope,
+    no_var_expand,
+    output_can_be_silenced,
+)
+
+from autograd_lens.api.entry import trace_cell
+from autograd_lens.api.trace import Trace
+from autograd_lens.capture.sources import label_files
+from autograd_lens.capture.tracebacks import strip_lens_frames
+from autograd_lens.jupyter import cells
+
+_HEADER = re.compile(r"\s*%%autograd_lens(?P<options>[ \t][^\n]*)?\r?\n(?P<body>.*)", re.DOTALL)
+_OPTION = re.compile(r"\s*(?:(?:-o\s+|--out[\s=]+)(?P<out>\S+)|--(?P<flag>quiz|quiet)(?!\S))")
+_USAGE = "The options are -o NAME, --quiz and --quiet. Run %autograd_lens? for help."
+
+
+@dataclass
+class Options:
+    out: str = ""
+    quiz: bool = False
+    quiet: bool = False
+
+
+def split_options(line: str) -> tuple[Options, str]:
+    """The leading options, and the code after them."""
+    options = Options()
+    while match := _OPTION.match(line):
+        if match["flag"]:
+            setattr(options, match["flag"], True)
+        elif match["out"].isidentifier() and not keyword.iskeyword(match["out"]):
+            options.out = match["out"]
+        else:
+            raise UsageError(f"{match['out']!r} cannot be a variable. Give -o a name, such as t.")
+        line = line[match.end() :]
+    if unknown := re.match(r"\s*(--\w+|-o\s*$)", line):
+        raise UsageError(f"{unknown[1]} is unknown or incomplete. {_USAGE}")
+    return options, line.strip()
+
+
+def _header_options(cell: str) -> Options | None:
+    """The options of a cell that IPython can run as it is, once its first line is a comment."""
+    match = _HEADER.fullmatch(cell)
+    if match is None or not match["body"].strip() or match["body"].lstrip().startswith("%%"):
+        return None
+    try:
+        options, rest = split_options(match["options"] or "")
+    except UsageError:
+        return None
+    # An indented body is fine in a cell of its own, but not after a comment.
+    indented = match["body"].lstrip("\r\n")[0] in " \t"
+    return None if indented or rest.partition("#")[0] else options
+
+
+def _comment_out_header(lines: list[str]) -> list[str]:
+    if lines and lines[0].startswith("%%autograd_lens") and _header_options("".join(lines)):
+        return [f"# {lines[0]}", *lines[1:]]
+    return lines
+
+
+@magics_class
+class LensMagics(Magics):
+    """A traced cell is run by IPython itself, between two events that start and end the trace.
+
+    That keeps its line numbers, top-level await, `Out[n]`, tracebacks and interrupts as they are.
+    Only a line magic, or a cell magic under or over another one, is executed here.
+    """
+
+    shell: Any
+
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self.next_cell: Options | None = None
+        self._running: tuple[object, Options, Trace] | None = None
+        self._latest: Trace | None = None
+
+    @no_var_expand
+    @needs_local_scope
+    @output_can_be_silenced
+    @line_cell_magic
+    def autograd_lens(
+        self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None
+    ) -> Any:
+        """Trace PyTorch code and show its backward graph.
+
+        Usage:
+
+          %%autograd_lens [options]        trace the cell, which otherwise runs as ever
+          %autograd_lens [options] loss    show the graph of a tensor that already exists
+          %autograd_lens [options] CODE    trace an expression or statement; returns its value
+          t = %autograd_lens               get the latest Trace
+
+        Options:
+
+          -o NAME, --out NAME    bind the Trace to the variable NAME
+          --quiz                 hide each node's result until a guess has been typed
+          --quiet                show nothing; the Trace's show() opens the lens later
+
+        The code need not call backward(): the lens then computes the gradients itself, and leaves
+        .grad alone. Running the cell again closes its previous Trace and frees the tensors.
+        """
+        options, code = split_options(line)
+        if cell is not None and code.partition("#")[0]:
+            raise UsageError(f"{code!r} is not an option. Put code on the next line. {_USAGE}")
+        if cell is None and not code:
+            return self._recall(options)
+        body = self._compile(code if cell is None else cell)
+        namespaces = self.shell.user_global_ns, local_ns or self.shell.user_ns
+        trace = trace_cell(namespaces[1])
+        try:
+            with trace:
+                exec(body[0], *namespaces)
+                value = trace._result = eval(body[1], *namespaces)
+        except BaseException as error:
+            strip_lens_frames(error)
+            raise
+        finally:
+            self._present(trace, options)
+        return value
+
+    def _recall(self, options: Options) -> Trace:
+        if self._latest is None:
+            raise UsageError("Nothing has been traced yet. Try %autograd_lens loss.")
+        if options.out:
+            self.shell.user_ns[options.out] = self._latest
+        return self._latest
+
+    def _compile(self, code: str) -> tuple[Any, Any]:
+        """The statements, and the last expression or else `None`."""
+        compiler = self.shell.compile
+        source = self.shell.transform_cell(code)
+        name = compiler.cache(source, self.shell.displayhook.prompt_count, raw_code=code)
+        module = self.shell.transform_ast(compiler.ast_parse(source, filename=name))
+        last = ast.parse("None", mode="eval")
+        if module.body and isinstance(module.body[-1], ast.Expr):
+            last = ast.Expression(module.body.pop().value)
+        return compiler(module, name, "exec"), compiler(last, name, "eval")
+
+    def before_cell(self, info: Any) -> None:
+        cells.release_stale(info)
+        options = _header_options(info.raw_cell)
+        # A header that the magic itself must handle starts the trace there.
+        if options is None and not _HEADER.fullmatch(info.raw_cell):
+            options = self.next_cell
+        self.next_cell = None
+        if options is not None and self._running is None:
+            trace = trace_cell(self.shell.user_ns)
+            trace.__enter__()
+            self._running = info, options, trace
+            self.shell.showtraceback = self._show_traceback
+
+    def after_cell(self, result: Any) -> None:
+        # An interrupted await leaves no result. A cell within the cell has another one.
+        if self._running is None or (result and result.info is not self._running[0]):
+            return
+        (_, options, trace), self._running = self._running, None
+        del self.shell.showtraceback
+        error = result and (result.error_before_exec or result.error_in_exec)
+        trace._result = result and result.result
+        trace.__exit__(error and type(error), error, error and error.__traceback__)
+        if not (result and result.error_before_exec):
+            self._present(trace, options)
+
+    def _show_traceback(self, *arguments: Any, **options: Any) -> None:
+        if error := sys.exception():
+            strip_lens_frames(error)
+        type(self.shell).showtraceback(self.shell, *arguments, **options)
+
+    def _present(self, trace: Trace, options: Options) -> None:
+        self._latest = trace
+        cells.release_on_rerun(trace.close)
+        if options.out:
+            self.shell.user_ns[options.out] = trace
+        if not options.quiet:
+            trace.show(quiz=options.quiz)
+
+
+def load(shell: Any) -> None:
+    if "LensMagics" in shell.magics_manager.registry:
+        return
+    magics = LensMagics(shell)
+    shell.register_magics(magics)
+    shell.input_transformers_cleanup.append(_comment_out_header)
+    shell.events.register("pre_run_cell", magics.before_cell)
+    shell.events.register("post_run_cell", magics.after_cell)
+    label_files(_cell_label)
+
+
+def unload(shell: Any) -> None:
+    magics = shell.magics_manager.registry.pop("LensMagics")
+    magics.after_cell(None)
+    for kind in shell.magics_manager.magics.values():
+        kind.pop("autograd_lens")
+    shell.input_transformers_cleanup.remove(_comment_out_header)
+    shell.events.unregister("pre_run_cell", magics.before_cell)
+    shell.events.unregister("post_run_cell", magics.after_cell)
+
+
+def trace_next_cell() -> None:
+    """Trace the next cell that runs, as if it began with the magic."""
+    shell: Any = get_ipython()
+    shell.extension_manager.load_extension("autograd_lens")
+    shell.magics_manager.registry["LensMagics"].next_cell = Options()
+
+
+def _cell_label(filename: str) -> str | None:
+    shell: Any = get_ipython()
+    name = shell and shell.compile.format_code_name(filename)
+    return name[1].replace("In[", "In [") if name else None

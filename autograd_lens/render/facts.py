@@ -1,0 +1,186 @@
+"""What the lens says about a trace and its nodes from the records alone, without any tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from autograd_lens.graph.findings import Finding, Place, Severity
+from autograd_lens.graph.records import (
+    Edge,
+    Graph,
+    Location,
+    NodeKind,
+    NodeRecord,
+    Summary,
+    TensorInfo,
+)
+from autograd_lens.render.dot import DARK_PALETTE, PALETTE
+from autograd_lens.render.tensor_pages import TensorPage
+
+MOST_ROWS = 64
+"""Inputs or outputs listed for one node: a `stack` can have many thousands."""
+_MOST_FINDINGS = 50
+_MOST_NAMES = 8
+_CONTEXT_LINES = 2
+
+
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    number: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """Something that a node kept for its backward: a tensor, or an argument as ``text``."""
+
+    name: str
+    text: str = ""
+    tensor: TensorInfo | None = None
+    page: TensorPage | None = None
+    """The numbers themselves, for a view that has no kernel to ask."""
+
+
+@dataclass(slots=True)
+class NodeFacts:
+    id: int
+    kind: NodeKind
+    name: str
+    operation: str
+    module: str
+    location: Location | None
+    source: list[SourceLine]
+    outputs: tuple[TensorInfo | None, ...]
+    incoming: tuple[Summary | None, ...]
+    inputs: tuple[Edge, ...]
+    side_inputs: tuple[Edge, ...]
+    unlisted: int
+    """How many inputs and outputs are left out."""
+    origin: str
+    """Which pass the gradients come from, as a sentence."""
+    seconds: float | None
+    saved_bytes: int
+    notes: list[str]
+    why: str = ""
+    saved: list[Saved] = field(default_factory=list)
+    tabs: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeLink:
+    """A node in a list: a search result, or a member of a box."""
+
+    node: int
+    name: str
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class FindingFacts:
+    kind: str
+    severity: Severity
+    message: str
+    fix: str
+    location: Place | None
+    source: list[SourceLine]
+    related: list[Place]
+    tensors: list[str]
+    tensor_count: int
+    node: int | None
+    inferred: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    verdict: str
+    findings: list[FindingFacts]
+    finding_count: int
+    error: str
+    notes: list[str]
+    node_count: int
+    parameter_count: int
+    step_count: int
+    has_gradients: bool
+    colours: dict[str, str]
+    """For each colour in the DOT, its twin in the dark theme."""
+
+
+def overview(graph: Graph, findings: Sequence[Finding], verdict: str) -> Overview:
+    return Overview(
+        verdict,
+        [_finding_facts(graph, finding) for finding in findings[:_MOST_FINDINGS]],
+        len(findings),
+        graph.error,
+        graph.notes,
+        node_count=len(graph.nodes),
+        parameter_count=sum(node.kind == "leaf" for node in graph.nodes),
+        step_count=max((record.step + 1 for record in graph.steps), default=0),
+        has_gradients=bool(graph.passes),
+        colours={PALETTE[name]: dark for name, dark in DARK_PALETTE.items()},
+    )
+
+
+def node_facts(graph: Graph, node: NodeRecord) -> NodeFacts:
+    listed = (node.outputs, node.inputs, node.side_inputs)
+    return NodeFacts(
+        node.id,
+        node.kind,
+        node.name,
+        node.operation,
+        node.module,
+        node.location,
+        _source(graph, node.location),
+        node.outputs[:MOST_ROWS],
+        node.incoming[:MOST_ROWS],
+        node.inputs[:MOST_ROWS],
+        node.side_inputs[:MOST_ROWS],
+        unlisted=sum(max(len(rows) - MOST_ROWS, 0) for rows in listed),
+        origin=_origin(graph, node),
+        seconds=node.seconds,
+        saved_bytes=node.saved_bytes,
+        notes=[node.note] if node.note else [],
+    )
+
+
+def node_link(node: NodeRecord) -> NodeLink:
+    names = [out.name for out in node.outputs[:1] if out and out.name != node.name]
+    code = node.location.code if node.location and node.kind != "leaf" else ""
+    return NodeLink(node.id, node.name, " · ".join(filter(None, [*names, node.module, code])))
+
+
+def _finding_facts(graph: Graph, finding: Finding) -> FindingFacts:
+    return FindingFacts(
+        finding.kind,
+        finding.severity,
+        finding.message,
+        finding.fix,
+        finding.location,
+        _source(graph, finding.location),
+        finding.related,
+        finding.tensors[:_MOST_NAMES],
+        len(finding.tensors),
+        finding.node,
+        finding.inferred,
+    )
+
+
+def _source(graph: Graph, location: Location | None) -> list[SourceLine]:
+    if location is None:
+        return []
+    lines = graph.sources.get(location.file, {})
+    if location.line not in lines:
+        return [SourceLine(location.line, location.code)] if location.code else []
+    numbers = range(location.line - _CONTEXT_LINES, location.line + _CONTEXT_LINES + 1)
+    return [SourceLine(number, lines[number].rstrip()) for number in numbers if number in lines]
+
+
+def _origin(graph: Graph, node: NodeRecord) -> str:
+    if node.backward_pass is None:
+        return ""
+    record = graph.passes[node.backward_pass]
+    if record.kind == "lens":
+        return "Computed by the lens, which leaves .grad as it is."
+    call = "backward()" if record.kind == "backward" else "autograd.grad()"
+    place = f" at {record.location}" if record.location else ""
+    return f"From {call}{place}{f', step {record.step}' if record.step else ''}."

@@ -1,0 +1,94 @@
+/** The band above the graph: one finding at a time, and what the lens could not record. */
+import { type Child, h, setChildren } from "../shared/dom";
+import { formatCount } from "./format";
+import type { Lens } from "./lens";
+import { hint, icon, iconButton, prose } from "./parts";
+import { highlight, locationLink } from "./source";
+import type { FindingFacts, Place } from "./types";
+
+export function findingsBand(lens: Lens): HTMLElement {
+  const { findings, error, notes } = lens.opening.overview;
+  const body = h("div", { class: "al-finding-body", "aria-live": "polite" });
+  const count = h("span", { class: "al-muted" });
+  const turn = (by: number) => () =>
+    lens.showFinding(((lens.finding ?? 0) + by + findings.length) % findings.length);
+  const pager = h(
+    "div",
+    { class: "al-pager", hidden: findings.length < 2 },
+    iconButton("previous", "Previous finding", turn(-1)),
+    count,
+    iconButton("next", "Next finding", turn(1)),
+  );
+  const card = h("section", { class: "al-finding", "aria-label": "Finding" }, body, pager);
+
+  const show = () => {
+    card.hidden = lens.finding === null || lens.step !== null;
+    if (lens.finding === null) return;
+    const finding = findings[lens.finding];
+    card.dataset.severity = finding.severity;
+    count.textContent = `${lens.finding + 1} of ${findings.length}`;
+    setChildren(body, describe(lens, finding));
+  };
+  lens.on("finding", show);
+  lens.on("step", () => (card.hidden = lens.finding === null || lens.step !== null));
+  show();
+
+  lens.page.extension?.mark(
+    findings.flatMap(({ location, severity, message }) =>
+      location && severity !== "note" ? [{ location, severity, message }] : [],
+    ),
+  );
+  const raised = error && `The code raised ${error.split("\n")[0]}`;
+  const remarks = [raised, ...notes]
+    .filter(Boolean)
+    .map((text) => h("div", { class: "al-remark", title: text }, icon("note"), hint(prose(text))));
+  return h("div", {}, card, remarks);
+}
+
+function describe(lens: Lens, finding: FindingFacts): Child[] {
+  const { location, related, tensors, tensor_count } = finding;
+  const others = tensor_count - tensors.length;
+  const row = (label: string, ...content: Child[]) => [h("dt", {}, label), h("dd", {}, content)];
+  return [
+    h(
+      "div",
+      { class: "al-finding-message" },
+      h(
+        "span",
+        { class: "al-kind", title: finding.severity },
+        icon(finding.severity),
+        finding.kind,
+      ),
+      prose(finding.message),
+      finding.inferred && h("span", { class: "al-muted" }, " (Inferred from its effects.)"),
+    ),
+    h(
+      "dl",
+      { class: "al-facts" },
+      location && row("Where", place(lens, location, true)),
+      related.length > 0 &&
+        row(
+          "Also",
+          related.map((other) => place(lens, other, false)),
+        ),
+      tensors.length > 0 &&
+        row(
+          "Affects",
+          tensors.map((name) => [h("code", {}, name), " "]),
+          others > 0 && `and ${formatCount(others)} more`,
+        ),
+      !!finding.fix && row("Fix", prose(finding.fix)),
+    ),
+  ];
+}
+
+function place(lens: Lens, where: Place, main: boolean): HTMLElement {
+  const remark = [where.role, where.module].filter(Boolean).join(", ");
+  return h(
+    "div",
+    { class: "al-finding-place" },
+    !!where.code && h(main ? "mark" : "code", { title: where.code }, highlight(where.code)),
+    locationLink(lens, where),
+    !!remark && h("span", { class: "al-muted" }, remark),
+  );
+}

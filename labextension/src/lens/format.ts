@@ -1,0 +1,53 @@
+/** Numbers and tensors as short texts. */
+import type { GradientSize, Summary, TensorInfo } from "./types";
+
+export function formatNumber(value: number, digits = 3): string {
+  if (!Number.isFinite(value)) return String(value).replace("Infinity", "Inf");
+  const size = Math.abs(value);
+  if (Number.isInteger(value) && size < 1e6) return String(value);
+  if (size >= 1e-3 && size < 10 ** digits) return String(Number(value.toPrecision(digits)));
+  return value.toExponential(digits - 2).replace(/\.?0*e\+?/, "e");
+}
+
+export function formatCount(count: number): string {
+  return count.toLocaleString("en-US");
+}
+
+export function counted(count: number, noun: string): string {
+  return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function formatShape(shape: number[]): string {
+  return shape.length ? shape.join("×") : "scalar";
+}
+
+export function describeTensor({ shape, dtype, device }: TensorInfo): string {
+  return `${formatShape(shape)} ${dtype.replace("torch.", "")} ${device}`;
+}
+
+export function formatSeconds(seconds: number): string {
+  return scaled(seconds * 1e6, ["µs", "ms", "s"]);
+}
+
+export function formatBytes(bytes: number): string {
+  return scaled(bytes, ["B", "kB", "MB", "GB"]);
+}
+
+function scaled(value: number, units: string[]): string {
+  const power = Math.min(Math.floor(Math.log10(Math.max(value, 1)) / 3), units.length - 1);
+  return `${Number((value / 1000 ** power).toPrecision(3))} ${units[power]}`;
+}
+
+export function sizeOf(summary: Summary | null | undefined): GradientSize {
+  if (!summary) return { norm: null, state: "none", nans: 0, infs: 0 };
+  const { norm, nans, infs, zeros, count } = summary;
+  const state = nans || infs ? "non-finite" : count && zeros === count ? "zero" : "ok";
+  return { norm, state, nans, infs };
+}
+
+/** The text on an arrow. */
+export function formatSize({ norm, state, nans, infs }: GradientSize): string {
+  if (state === "non-finite") return [nans && "NaN", infs && "Inf"].filter(Boolean).join(" + ");
+  if (state === "ok") return formatNumber(norm ?? 0);
+  return state;
+}

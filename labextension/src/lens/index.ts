@@ -1,0 +1,28 @@
+/** The lens in a notebook. */
+import { nodeViewTabs } from "../node-views";
+import type { ViewContext } from "../shared/context";
+import { Lens } from "./lens";
+import { mountLens } from "./shell";
+import type { InspectorTab } from "./tabs";
+import type { Opening } from "./types";
+
+function explorerTab(lens: Lens, label: string): InspectorTab {
+  return {
+    id: label.toLowerCase(),
+    label,
+    wide: true,
+    async render(panel, { node, view, signal }) {
+      const reference = await view.request("lens.explorer", { view: lens.view, node: node.id });
+      if (!signal.aborted) await view.embed(reference, panel, signal);
+    },
+  };
+}
+
+export function render(context: ViewContext): void {
+  const opening = context.get<Opening>("_opening");
+  const lens = new Lens(context, opening, (name, params) => context.request(name, params), context);
+  const followQuiz = () => lens.setQuiz(opening.live && context.get<boolean>("quiz"));
+  followQuiz();
+  context.onChange("quiz", followQuiz);
+  mountLens(lens, [...nodeViewTabs, explorerTab(lens, "Kernel"), explorerTab(lens, "Field")]);
+}

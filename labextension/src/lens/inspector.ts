@@ -1,0 +1,200 @@
+/** The panel beside the graph: a heading for the selection, and its tabs. */
+import { type Child, h, setChildren } from "../shared/dom";
+import type { CallHost } from "./call-panel";
+import { counted } from "./format";
+import { groupPanel } from "./group-panel";
+import { legend } from "./legend";
+import type { Lens } from "./lens";
+import { nodePanel } from "./node-panel";
+import { button, fillWhenReady, hint, tabList } from "./parts";
+import { locationLink } from "./source";
+import { leafSection, stepPanel } from "./step-panel";
+import type { InspectorTab } from "./tabs";
+import type { Cluster, Location, NodeFacts } from "./types";
+
+const MOST_CRUMBS = 2;
+
+export class Inspector {
+  readonly el: HTMLElement;
+  private readonly heading = h("header", { class: "al-inspector-head" });
+  private readonly tabs = h("div");
+  private readonly panel = h("div", { class: "al-panel", tabindex: -1 });
+  private tab = "node";
+  private stepping = false;
+  private shown = new AbortController();
+  private scheduled = false;
+
+  constructor(
+    private readonly lens: Lens,
+    private readonly host: CallHost,
+    private readonly extraTabs: InspectorTab[],
+  ) {
+    const attributes = { class: "al-inspector", "aria-label": "Inspector" };
+    this.el = h("section", attributes, this.heading, this.tabs, this.panel);
+    lens.on("selection", () => {
+      this.panel.scrollTop = 0;
+      this.schedule();
+    });
+    lens.on("quiz", () => this.schedule());
+    lens.on("scene", () => lens.selection?.node === null && this.schedule());
+    lens.on("step", () => {
+      const stepping = lens.step !== null;
+      if (stepping !== this.stepping) this.tab = stepping ? "step" : "node";
+      if (stepping !== this.stepping || this.tab === "step") this.schedule();
+      this.stepping = stepping;
+    });
+    lens.page.signal.addEventListener("abort", () => this.shown.abort());
+    this.render();
+  }
+
+  focus(): void {
+    const first = this.panel.querySelector<HTMLElement>("select, input, summary, button");
+    (first ?? this.panel).focus();
+  }
+
+  call(): void {
+    this.panel.querySelector<HTMLElement>(".al-call")?.click();
+  }
+
+  /** A step changes the selection too: both make one redraw. */
+  private schedule(): void {
+    if (this.scheduled) return;
+    this.scheduled = true;
+    queueMicrotask(() => {
+      this.scheduled = false;
+      this.render();
+    });
+  }
+
+  private render(): void {
+    const { lens } = this;
+    const { selection } = lens;
+    const box = lens.box(selection?.box ?? null);
+    const cluster = lens.cluster(selection?.box ?? null);
+    if (box) this.title(box.title, box.detail, box.location, box.cluster);
+    else if (cluster) this.title(cluster.title, `Open ${cluster.kind}`, null, cluster.parent);
+    else if (!selection?.facts) this.title("", "", null, null);
+
+    const facts = selection?.facts;
+    if (!facts) {
+      this.setTabs(null);
+      this.el.classList.remove("al-wide");
+      const content = selection?.box && (box ?? cluster) ? groupPanel(lens, selection.box) : null;
+      this.fill(async () => [
+        content ?? (!lens.step && this.introduction()),
+        lens.step && (await leafSection(lens)),
+      ]);
+      return;
+    }
+    this.fill(async (signal) => {
+      const node = await facts;
+      if (signal.aborted) return null;
+      const operation = node.kind === "leaf" ? "Leaf" : node.operation && `${node.operation}()`;
+      const detail = [operation, node.module].filter(Boolean).join(" in ");
+      this.title(node.name, detail, node.location, box?.cluster ?? null);
+      return this.content(node, this.offerTabs(node), signal);
+    });
+  }
+
+  private title(name: string, detail: string, at: Location | null, within: string | null): void {
+    const { lens } = this;
+    const crumbs: Cluster[] = [];
+    for (let group = lens.cluster(within); group; group = lens.cluster(group.parent)) {
+      if (crumbs.length < MOST_CRUMBS || group.repeats) crumbs.unshift(group);
+    }
+    const crumb = ({ id, title, repetition }: Cluster) =>
+      button(`${title}${repetition === null ? "" : ` #${repetition}`}`, () => lens.select(id), {
+        class: "al-link",
+        "aria-label": `Group ${title}`,
+      });
+    this.heading.hidden = !name;
+    setChildren(
+      this.heading,
+      crumbs.length > 0 && h("div", { class: "al-crumbs" }, crumbs.map(crumb)),
+      h("div", { class: "al-title", role: "heading", "aria-level": 3 }, name),
+      h("div", { class: "al-subtitle" }, h("span", {}, detail), at && locationLink(lens, at)),
+    );
+  }
+
+  /** Returns the tab to show: the one chosen last, if this node has it. */
+  private offerTabs(facts: NodeFacts): string {
+    const tabs = [
+      ...(this.lens.step ? [{ id: "step", label: "Flow" }] : []),
+      { id: "node", label: "Details" },
+      ...this.extraTabs.filter(({ id }) => facts.tabs.includes(id)),
+    ];
+    const current = tabs.some(({ id }) => id === this.tab) ? this.tab : tabs[0].id;
+    const choose = (id: string) => {
+      this.tab = id;
+      this.panel.scrollTop = 0;
+      this.fill((signal) => this.content(facts, id, signal));
+    };
+    this.setTabs(tabs.length > 1 ? tabList("Inspector", tabs, current, choose) : null);
+    return current;
+  }
+
+  private setTabs(list: HTMLElement | null): void {
+    const focused = this.tabs.contains(document.activeElement);
+    if (focused) this.panel.focus({ preventScroll: true });
+    setChildren(this.tabs, list);
+    if (focused) list?.querySelector<HTMLElement>('[tabindex="0"]')?.focus({ preventScroll: true });
+  }
+
+  private async content(node: NodeFacts, id: string, signal: AbortSignal): Promise<Child> {
+    const { lens } = this;
+    const tab = this.extraTabs.find((candidate) => candidate.id === id);
+    this.el.classList.toggle("al-wide", tab?.wide ?? false);
+    if (id === "step") return stepPanel(lens, node);
+    const view = lens.kernel;
+    if (!tab || !view) return nodePanel(lens, node, this.host);
+    if (lens.conceals(node.id)) return hint("The quiz hides this until you have guessed.");
+    // A tab draws into a panel that is already in the page, so that it can measure it.
+    const [body, failure] = [h("div"), h("div")];
+    const select = (other: number) => void lens.reveal(other);
+    setTimeout(() => {
+      if (signal.aborted) return;
+      void fillWhenReady(failure, async () => {
+        await tab.render(body, { node, view, signal, select });
+        return null;
+      });
+    });
+    return [body, failure];
+  }
+
+  /** Replaces the panel, and gives the focus back to the control that had it. */
+  private fill(content: (signal: AbortSignal) => Promise<Child>): void {
+    this.shown.abort();
+    const { signal } = (this.shown = new AbortController());
+    const active = document.activeElement as HTMLElement | null;
+    const key = active?.dataset.key;
+    const focused = this.panel.contains(active) || active?.isConnected === false;
+    if (focused) this.panel.focus({ preventScroll: true });
+    void fillWhenReady(this.panel, () => content(signal)).then(() => {
+      if (!key || document.activeElement !== this.panel) return;
+      this.panel.querySelector<HTMLElement>(`[data-key="${key}"]`)?.focus({ preventScroll: true });
+    });
+  }
+
+  private introduction(): Child[] {
+    const { overview, live, backend } = this.lens.opening;
+    const size = [
+      counted(overview.node_count, "node"),
+      counted(overview.parameter_count, "leaf tensor"),
+    ];
+    return [
+      h(
+        "div",
+        { class: "al-why" },
+        h(
+          "b",
+          {},
+          live ? "Click a node to inspect it and call it. " : "Click a node to inspect it. ",
+        ),
+        "Gradients flow down, from the loss to the leaves.",
+      ),
+      legend(this.lens).firstChild,
+      hint(size.join(", "), "."),
+      hint(live ? `Statistics backend on ${backend || "cpu"}.` : "This trace is read-only."),
+    ];
+  }
+}

@@ -1,0 +1,230 @@
+/** The state of one view of a lens, and every change to it. The parts on screen listen. */
+import type { Page, ViewContext } from "../shared/context";
+import { layOut, parseSvg } from "../shared/graphviz";
+import type { Box, Cluster, Move, NodeFacts, Opening, Scene, StepCommand, StepView } from "./types";
+
+const LAYOUT_SECONDS = 4;
+
+export type Overlay = "time" | "memory" | null;
+
+/** `box` is the id of a box or cluster. It is null while the node is folded away. */
+export interface Selection {
+  box: string | null;
+  node: number | null;
+  facts?: Promise<NodeFacts>;
+}
+
+interface Events {
+  /** A new picture. `anchor` is the box or cluster that should stay where it is. */
+  scene: { picture: SVGSVGElement; anchor?: string; home: boolean };
+  selection: undefined;
+  /** The box should be in sight. */
+  attention: string;
+  finding: undefined;
+  step: undefined;
+  quiz: undefined;
+  busy: boolean;
+  /** An error or a remark that belongs to no panel. Null withdraws it. */
+  notice: Error | string | null;
+}
+
+export class Lens {
+  /** Names this view's session in the kernel. */
+  readonly view = Math.random().toString(36).slice(2);
+  scene: Scene;
+  selection: Selection | null = null;
+  finding: number | null = null;
+  step: StepView | null = null;
+  quiz = false;
+  private readonly answered = new Set<number>();
+  private readonly events = new EventTarget();
+  private queue: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    readonly page: Page,
+    readonly opening: Opening,
+    readonly request: ViewContext["request"],
+    /** Absent in a saved page. */
+    readonly kernel?: ViewContext,
+  ) {
+    this.scene = opening.scene;
+    const { findings } = opening.overview;
+    if (findings.length && findings[0].severity !== "note") this.finding = 0;
+    if (opening.selected) {
+      const node = opening.selected.id;
+      this.selection = { node, box: this.boxOf(node), facts: Promise.resolve(opening.selected) };
+    }
+  }
+
+  on<Name extends keyof Events>(
+    name: Name,
+    listener: (detail: Events[Name]) => void,
+    signal = this.page.signal,
+  ): void {
+    const forward = (event: Event) => listener((event as CustomEvent<Events[Name]>).detail);
+    this.events.addEventListener(name, forward, { signal });
+  }
+
+  emit<Name extends keyof Events>(name: Name, detail?: Events[Name]): void {
+    this.events.dispatchEvent(new CustomEvent(name, { detail }));
+  }
+
+  box(id: string | null): Box | undefined {
+    return this.scene.boxes.find((box) => box.id === id);
+  }
+
+  cluster(id: string | null): Cluster | undefined {
+    return this.scene.clusters.find((cluster) => cluster.id === id);
+  }
+
+  start(): Promise<void> {
+    return this.inTurn(() => this.draw(this.scene, undefined, true));
+  }
+
+  /** Selects what is on screen. That needs no kernel; only the inspector's details do. */
+  select(box: string | null): void {
+    const node = this.box(box)?.node ?? null;
+    if (node !== null && node === this.selection?.node && box === this.selection.box) return;
+    const facts = node === null ? undefined : this.request("lens.select", { node });
+    this.selection = box === null ? null : { box, node, facts };
+    this.emit("selection");
+  }
+
+  /** Opens the way to a node, selects it and brings it into sight. */
+  async reveal(node: number): Promise<void> {
+    if (!this.boxOf(node)) await this.fold({ action: "reveal", index: node });
+    this.point(this.boxOf(node));
+  }
+
+  async showFinding(index: number): Promise<void> {
+    this.finding = index;
+    this.emit("finding");
+    const { node } = this.opening.overview.findings[index];
+    if (node !== null) await this.reveal(node);
+  }
+
+  /** Opens a closed group, moves into the rest of an open one, or closes it. */
+  async toggle(id: string): Promise<void> {
+    const group = id.split("_")[0];
+    const repetition = this.cluster(group)?.repetition;
+    if (this.cluster(id)) await this.fold({ action: "close", group });
+    else if (id !== group && repetition != null) {
+      const index = repetition + (id.endsWith("_before") ? -1 : 1);
+      await this.fold({ action: "pick", group, index });
+    } else await this.fold({ action: "open", group: id });
+    if (this.box(group) ?? this.cluster(group)) this.select(group);
+  }
+
+  fold(move: Move): Promise<void> {
+    return this.inTurn(async () => {
+      const scene = await this.request("lens.fold", { view: this.view, move });
+      const anchor = move.group?.split("_")[0] ?? this.selection?.box ?? undefined;
+      await this.draw(scene, anchor, move.action === "reset" || move.action === "open-all");
+      if (this.step) await this.applyStep({ action: "look" });
+    });
+  }
+
+  shade(overlay: Overlay): Promise<void> {
+    return this.inTurn(async () => {
+      const scene = await this.request("lens.overlay", { view: this.view, overlay });
+      await this.draw(scene, this.selection?.box ?? undefined, false);
+    });
+  }
+
+  command(command: StepCommand): Promise<void> {
+    return this.inTurn(() => this.applyStep(command));
+  }
+
+  /** Like `command`, but a refusal is the caller's to show. */
+  edit(command: StepCommand): Promise<void> {
+    const done = this.queue.then(() => this.applyStep(command));
+    this.queue = done.catch(() => undefined);
+    return done;
+  }
+
+  stopStepping(): Promise<void> {
+    return this.inTurn(async () => {
+      this.step = null;
+      this.emit("step");
+      await this.request("lens.stop_stepping", { view: this.view });
+    });
+  }
+
+  setQuiz(on: boolean): void {
+    if (on === this.quiz) return;
+    this.quiz = on;
+    this.answered.clear();
+    this.emit("quiz");
+  }
+
+  /** Whether the quiz still hides what this node sends on. */
+  conceals(node: number | null): boolean {
+    return this.quiz && (node === null || !this.answered.has(node));
+  }
+
+  /** Whether the quiz still hides what arrives at a box. */
+  concealsArrival(box: string | null): boolean {
+    const senders = this.scene.links.filter((link) => link.target === box);
+    return senders.some((link) => this.conceals(this.box(link.source)?.node ?? null));
+  }
+
+  answer(node: number): void {
+    this.answered.add(node);
+  }
+
+  private boxOf(node: number): string | null {
+    return this.scene.boxes.find((box) => box.node === node)?.id ?? null;
+  }
+
+  private point(box: string | null): void {
+    if (box === null) return;
+    this.select(box);
+    this.emit("attention", box);
+  }
+
+  private async applyStep(command: StepCommand): Promise<void> {
+    const before = this.step;
+    const step = await this.request("lens.step", { view: this.view, command });
+    if (step.scene) await this.draw(step.scene, this.selection?.box ?? undefined, false);
+    this.step = step;
+    if (step.position !== before?.position) {
+      this.point(step.last_box ?? step.next_box);
+    }
+    this.emit("step");
+  }
+
+  /** Scenes depend on one another, so changes take turns. */
+  private inTurn(change: () => Promise<void>): Promise<void> {
+    const done = this.queue.then(async () => {
+      this.emit("notice", null);
+      this.emit("busy", true);
+      try {
+        await change();
+      } catch (error) {
+        this.emit("notice", error as Error);
+      }
+      this.emit("busy", false);
+    });
+    this.queue = done;
+    return done;
+  }
+
+  private async draw(scene: Scene, anchor: string | undefined, home: boolean): Promise<void> {
+    let text: string | undefined;
+    while (text === undefined) {
+      try {
+        text = await layOut(this.page, scene.dot, this.kernel && LAYOUT_SECONDS);
+      } catch (error) {
+        if (!this.kernel || (error as Error).name !== "LayoutTimeout") throw error;
+        this.emit("notice", "That view took too long to lay out, so this one shows less.");
+        scene = await this.request("lens.fold", { view: this.view, move: { action: "coarsen" } });
+      }
+    }
+    this.scene = scene;
+    const { selection } = this;
+    if (selection?.node != null && !this.box(selection.box)) {
+      selection.box = this.boxOf(selection.node);
+    }
+    this.emit("scene", { picture: parseSvg(text), anchor, home });
+  }
+}

@@ -1,0 +1,86 @@
+/** The toolbar's two menus. */
+import { type Child, download, h } from "../shared/dom";
+import type { Lens, Overlay } from "./lens";
+import { button, checkbox, fillWhenReady, hint, popover, section } from "./parts";
+
+const FORMATS = {
+  html: ["HTML", "this lens, read-only and offline", "text/html"],
+  json: ["JSON", "for al.load and JupyterLab", "application/json"],
+  svg: ["SVG", "the graph as shown", "image/svg+xml"],
+  png: ["PNG", "the graph as shown", "image/png"],
+  dot: ["DOT", "Graphviz source", "text/vnd.graphviz"],
+};
+
+const OVERLAYS: [Overlay, string][] = [
+  [null, "Nothing"],
+  ["time", "Backward time"],
+  ["memory", "Saved memory"],
+];
+
+function item(label: Child, action: () => unknown): HTMLElement {
+  return button(label, action, { class: "al-item" });
+}
+
+export function exportMenu(lens: Lens): HTMLElement {
+  return popover("export", "Export", (close) => {
+    let values = false;
+    const outcome = h("div");
+    const save = (format: keyof typeof FORMATS) =>
+      fillWhenReady(outcome, async () => {
+        const withValues = values && (format === "html" || format === "json");
+        const params = { view: lens.view, format, values: withValues };
+        const file = await lens.request("lens.export", params);
+        download(`backward-graph.${format}`, file, FORMATS[format][2]);
+        close();
+        return null;
+      });
+    const formats = (Object.keys(FORMATS) as (keyof typeof FORMATS)[]).map((format) => {
+      const [name, use] = FORMATS[format];
+      return item([h("b", {}, name), h("span", { class: "al-muted" }, use)], () => save(format));
+    });
+    return section(
+      "Export",
+      formats,
+      checkbox("Include tensor values (HTML, JSON)", values, (on) => (values = on)),
+      hint("Files hold your source lines, names and gradient statistics."),
+      outcome,
+    );
+  });
+}
+
+export function viewMenu(lens: Lens): HTMLElement {
+  let overlay: Overlay = null;
+  return popover("options", "View options", (close) => {
+    const closing = (label: string, action: () => unknown) =>
+      item(label, () => {
+        close();
+        action();
+      });
+    const shades = OVERLAYS.map(([value, label]) => {
+      const onchange = () => void lens.shade((overlay = value));
+      const name = `al-overlay-${lens.view}`;
+      const input = h("input", { type: "radio", name, checked: value === overlay, onchange });
+      return h("label", { class: "al-check" }, input, label);
+    });
+    const setQuiz = (on: boolean) => {
+      lens.setQuiz(on);
+      lens.kernel?.set("quiz", on);
+    };
+    const detach = lens.page.extension?.detach;
+    return [
+      section(
+        "Groups",
+        closing("Open all that fit", () => lens.fold({ action: "open-all" })),
+        closing("Back to the first view", () => lens.fold({ action: "reset" })),
+      ),
+      lens.kernel && section("Shade nodes by", shades),
+      lens.opening.live && section("Teaching", checkbox("Quiz: guess first", lens.quiz, setQuiz)),
+      detach &&
+        section(
+          "Open",
+          closing("Beside the notebook", () => detach("side", "Autograd Lens")),
+          closing("In its own tab", () => detach("tab", "Autograd Lens")),
+        ),
+    ];
+  });
+}

@@ -1,0 +1,124 @@
+/** The inspector's first tab: a node's source, arguments, call, gradients and tensors. */
+import { type Child, h, setChildren } from "../shared/dom";
+import { type CallHost, callPanel } from "./call-panel";
+import { counted, formatBytes, formatSeconds } from "./format";
+import type { Lens } from "./lens";
+import { hint, hintSpan, nodeButton, prose, section } from "./parts";
+import { sourceExcerpt } from "./source";
+import { addressed, isSmall, pageView, statistics, tensorRow, tensorView } from "./tensor-view";
+import type { Edge, NodeFacts, Saved, Summary, TensorAddress, TensorInfo } from "./types";
+
+export function nodePanel(lens: Lens, facts: NodeFacts, host: CallHost): Child[] {
+  const finding = lens.opening.overview.findings.find(({ node }) => node === facts.id);
+  const settings = facts.saved.filter(({ tensor }) => !tensor);
+  const tensors = facts.saved.filter(({ tensor }) => tensor);
+  const gradients = h("div");
+  const showGradients = () => setChildren(gradients, gradientSections(lens, facts));
+  showGradients();
+  const answered = () => {
+    showGradients();
+    host.answered();
+  };
+  const callable = facts.kind === "backward" && lens.opening.live;
+  return [
+    facts.location && sourceExcerpt(facts.source, facts.location.line, finding?.severity),
+    settings.length > 0 &&
+      h(
+        "div",
+        { class: "al-arguments", role: "group", "aria-label": "Arguments" },
+        settings.map(({ name, text }) => h("code", {}, hintSpan(`${name}: `), text)),
+      ),
+    !!facts.why && !lens.quiz && h("div", { class: "al-why" }, prose(facts.why)),
+    facts.notes.map((note) => hint(prose(note))),
+    callable && callPanel(lens, facts, { ...host, answered }),
+    gradients,
+    tensors.length > 0 &&
+      section(
+        "Saved for backward",
+        tensors.map((saved) => savedRow(lens, facts, saved)),
+      ),
+    lens.opening.live &&
+      section(facts.kind === "leaf" ? "Value" : "Forward result", valueRows(lens, facts)),
+    facts.unlisted > 0 && hint(`${counted(facts.unlisted, "more tensor")} can be read in Python.`),
+    costs(facts),
+  ];
+}
+
+function gradientSections(lens: Lens, facts: NodeFacts): Child[] {
+  const { id: node, inputs, side_inputs, outputs } = facts;
+  const gradient = (
+    label: Child,
+    tensor: TensorInfo | null,
+    summary: Summary | null,
+    address?: TensorAddress,
+  ) => {
+    const live = address && lens.opening.live;
+    const numbers = async () =>
+      live ? tensorView(lens, addressed(lens, address)) : summary && statistics(summary);
+    const content = summary ? numbers : undefined;
+    return tensorRow({ label, tensor, summary, content, open: isSmall(tensor) });
+  };
+  const hidden = (label: Child, tensor: TensorInfo | null) =>
+    tensorRow({ label, tensor, badge: hintSpan("hidden by the quiz") });
+
+  const secret = facts.kind === "leaf" && lens.concealsArrival(lens.selection?.box ?? null);
+  const incoming = outputs.map((tensor, slot) => {
+    const label = outputName(tensor, slot);
+    if (secret) return hidden(label, tensor);
+    const summary = facts.incoming[slot] ?? null;
+    return gradient(label, tensor, summary, { node, role: "incoming", keys: [slot] });
+  });
+  const outgoing = (edge: Edge, side: boolean) => {
+    const { target, tensor, name, index } = edge;
+    const label = target === null ? name : nodeButton(lens, target, name);
+    if (edge.cut || !edge.tracked || target === null) {
+      const reason = target === null ? "needs no gradient" : "not tracked";
+      const cut = h("b", { "data-severity": "error" }, "cut");
+      return tensorRow({ label, tensor, badge: edge.cut ? cut : hintSpan(reason) });
+    }
+    if (lens.conceals(node)) return hidden(label, tensor);
+    const address: TensorAddress = { node, role: "outgoing", keys: [index] };
+    return gradient(label, tensor, edge.gradient, side ? undefined : address);
+  };
+  const sent = [
+    ...inputs.map((edge) => outgoing(edge, false)),
+    ...side_inputs.map((edge) => outgoing(edge, true)),
+  ];
+  if (facts.kind === "untracked") return [sent.length > 0 && section("Inputs", sent)];
+  return [
+    section(facts.kind === "leaf" ? "Gradient" : "Gradient in", incoming),
+    sent.length > 0 && section("Gradients out", sent),
+    !!facts.origin && hint(facts.origin),
+  ];
+}
+
+export function outputName(tensor: TensorInfo | null, slot: number): string {
+  return tensor?.name || (slot ? `output ${slot}` : "output");
+}
+
+function savedRow(lens: Lens, facts: NodeFacts, { name, tensor, page }: Saved): HTMLElement {
+  const source = addressed(lens, { node: facts.id, role: "saved", keys: [name] });
+  const stored = async () =>
+    page && [
+      page.index.length > 0 && hint(`slice [${page.index.join(", ")}, :, :]`),
+      await pageView(lens, page),
+    ];
+  const content = page ? stored : () => tensorView(lens, source);
+  return tensorRow({ label: name, tensor, content, open: isSmall(tensor) });
+}
+
+function valueRows(lens: Lens, { id: node, outputs, kind }: NodeFacts): Child[] {
+  return outputs.map((tensor, slot) => {
+    const content = () => tensorView(lens, addressed(lens, { node, role: "value", keys: [slot] }));
+    const open = kind === "leaf" && isSmall(tensor);
+    return tensor && tensorRow({ label: outputName(tensor, slot), tensor, content, open });
+  });
+}
+
+export function costs(of: { seconds: number | null; saved_bytes: number }): Child {
+  const parts = [
+    of.seconds !== null && `Backward took ${formatSeconds(of.seconds)}.`,
+    of.saved_bytes > 0 && `Saved tensors take ${formatBytes(of.saved_bytes)}.`,
+  ].filter(Boolean);
+  return parts.length > 0 && hint(parts.join(" "));
+}

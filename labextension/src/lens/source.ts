@@ -1,0 +1,47 @@
+/** The user's code: a few lines around a location, and a link to it. */
+import { type Child, h } from "../shared/dom";
+import type { Lens } from "./lens";
+import type { Location, SourceLine } from "./types";
+
+const KEYWORDS =
+  "and|as|assert|async|await|class|def|del|elif|else|except|finally|for|from|if|import|in|is|" +
+  "lambda|not|or|pass|raise|return|try|while|with|yield|None|True|False";
+const TOKEN = new RegExp(
+  `(#.*)|("[^"]*"|'[^']*')|\\b(${KEYWORDS})\\b|\\b(\\d[\\d_.]*(?:e-?\\d+)?)|[\\w]+|[^]`,
+  "g",
+);
+const TOKEN_CLASSES = ["al-comment", "al-string", "al-keyword", "al-number"];
+
+export function highlight(code: string): Child[] {
+  return [...code.matchAll(TOKEN)].map(([text, ...groups]) => {
+    const kind = TOKEN_CLASSES[groups.findIndex(Boolean)] as string | undefined;
+    return kind ? h("span", { class: kind }, text) : text;
+  });
+}
+
+/** With the JupyterLab extension, a button that goes there. */
+export function locationLink(lens: Lens, location: Location): HTMLElement {
+  const text = `${location.label || location.file}, line ${location.line}`;
+  const { extension } = lens.page;
+  if (!extension) return h("span", { class: "al-place", title: location.file }, text);
+  const go = async () => {
+    if (!(await extension.reveal(location))) lens.emit("notice", `${text} is no longer there.`);
+  };
+  return h("button", { class: "al-link al-place", type: "button", onclick: () => void go() }, text);
+}
+
+export function sourceExcerpt(lines: SourceLine[], marked: number, severity = ""): Child {
+  const filled = lines.filter(({ text }) => text.trim());
+  if (!filled.length) return null;
+  const indent = Math.min(...filled.map(({ text }) => text.search(/\S/)));
+  const shown = lines.slice(lines.indexOf(filled[0]), lines.indexOf(filled[filled.length - 1]) + 1);
+  const rows = shown.map(({ number, text }) =>
+    h(
+      "div",
+      { "aria-current": number === marked ? "location" : null },
+      h("span", { class: "al-line-number" }, number),
+      h("span", {}, highlight(text.slice(indent))),
+    ),
+  );
+  return h("div", { class: "al-source", "data-severity": severity }, rows);
+}

@@ -1,0 +1,153 @@
+/** A large slice as a heatmap, over a histogram of its whole tensor. */
+import type { Data, Layout } from "plotly.js";
+
+import { h } from "../shared/dom";
+import { loadPlotly } from "../shared/plotly";
+import { onThemeChange, token } from "../shared/theme";
+import { formatNumber } from "./format";
+import type { Lens } from "./lens";
+import { hint } from "./parts";
+import type { TensorPage } from "./types";
+
+const HISTOGRAM_HEIGHT = 84;
+const NON_FINITE_COLOUR = "#c724b1";
+
+export async function tensorPlots(
+  lens: Lens,
+  page: TensorPage,
+  pick?: (row: number, column: number) => void,
+): Promise<HTMLElement> {
+  if (!lens.kernel) return plainHeatmap(page);
+  const plotly = await loadPlotly(lens.page);
+  const el = h("div", { class: "al-plot", role: "img", "aria-label": "Heatmap and histogram" });
+  const lifetime = new AbortController();
+  let width = 0;
+  const draw = async () => {
+    const { data, layout } = figure(page, lens.page.el, width, !pick);
+    const plot = await plotly.react(el, data, layout, { displayModeBar: false, showTips: false });
+    plot.removeAllListeners("plotly_click");
+    plot.on("plotly_click", ({ points: [{ x, y, data }] }) => {
+      if (data.type !== "heatmap") return;
+      pick?.(Math.floor(Number(y) / page.block[0]), Math.floor(Number(x) / page.block[1]));
+    });
+  };
+  // The plot is drawn once it is in the page and has a width, and dropped when it has left.
+  const observer = new ResizeObserver(() => {
+    if (!el.isConnected && width) lifetime.abort();
+    else if (el.clientWidth && el.clientWidth !== width) {
+      width = el.clientWidth;
+      void draw();
+    }
+  });
+  lifetime.signal.addEventListener("abort", () => {
+    observer.disconnect();
+    plotly.purge(el);
+  });
+  observer.observe(el);
+  onThemeChange(lifetime.signal, () => width && void draw());
+  el.style.height = `${mapHeight(page) + (page.histogram && !pick ? HISTOGRAM_HEIGHT : 0)}px`;
+  const marked = page.summary.nans + page.summary.infs > 0;
+  return h("div", {}, el, marked && hint("Magenta marks NaN and Inf."));
+}
+
+function keepsAspect({ values: { shape } }: TensorPage): boolean {
+  return Math.max(...shape) <= 4 * Math.min(...shape);
+}
+
+function mapHeight(page: TensorPage): number {
+  const [rows] = page.values.shape;
+  return keepsAspect(page) ? 190 : Math.min(190, 50 + 14 * rows);
+}
+
+function largest({ values }: TensorPage): number {
+  let most = 0;
+  for (const value of values.data) if (isFinite(value)) most = Math.max(most, Math.abs(value));
+  return most || 1;
+}
+
+function figure(page: TensorPage, root: HTMLElement, width: number, withHistogram: boolean) {
+  const [rows, columns] = page.values.shape;
+  const [tall, wide] = page.block;
+  const values = Array.from(page.values.data);
+  const z = Array.from({ length: rows }, (_, row) =>
+    values.slice(row * columns, (row + 1) * columns).map((v) => (isFinite(v) ? v : null)),
+  );
+  const faults = [...values.keys()].filter((at) => !isFinite(values[at]));
+  const histogram = withHistogram ? page.histogram : null;
+  const height = mapHeight(page) + (histogram ? HISTOGRAM_HEIGHT : 0);
+  const split = histogram ? HISTOGRAM_HEIGHT / (height - 26) : 0;
+  const colours = (["--al-negative", "--al-surface", "--al-positive"] as const).map((name) =>
+    token(root, name),
+  );
+  const data = [
+    {
+      type: "heatmap",
+      ...{ z, x0: (wide - 1) / 2, dx: wide, y0: (tall - 1) / 2, dy: tall },
+      ...{ zmin: -largest(page), zmax: largest(page) },
+      colorscale: colours.map((colour, at) => [at / 2, colour]),
+      colorbar: { thickness: 8, outlinewidth: 0, len: 1 - split, y: 1, yanchor: "top", ypad: 0 },
+      hovertemplate: "row %{y}, column %{x}: %{z:.4~g}<extra></extra>",
+    },
+    {
+      type: "scatter",
+      mode: "markers",
+      x: faults.map((at) => (at % columns) * wide + (wide - 1) / 2),
+      y: faults.map((at) => Math.floor(at / columns) * tall + (tall - 1) / 2),
+      text: faults.map((at) => formatNumber(values[at])),
+      marker: { symbol: "x", size: 6, color: NON_FINITE_COLOUR },
+      hovertemplate: "row %{y}, column %{x}: %{text}<extra></extra>",
+    },
+  ] as Data[];
+  if (faults.length > 1000) Object.assign(data[1], { x: [], y: [] });
+  if (histogram) {
+    const dx = (histogram.high - histogram.low) / histogram.counts.length;
+    data.push({
+      type: "bar",
+      ...{ y: histogram.counts, x0: histogram.low + dx / 2, dx, xaxis: "x2", yaxis: "y2" },
+      marker: { color: token(root, "--al-muted") },
+      hovertemplate: "%{y} values near %{x:.3~g}<extra></extra>",
+    });
+  }
+  const bare = { showgrid: false, zeroline: false };
+  const whole = (size: number) => ({ ...bare, constrain: "domain", dtick: size < 9 ? 1 : null });
+  const layout = {
+    ...{ width, height, showlegend: false, bargap: 0.1 },
+    margin: { l: 36, r: 4, t: 4, b: 22 },
+    paper_bgcolor: "transparent",
+    plot_bgcolor: "transparent",
+    font: { size: 10, color: token(root, "--al-muted"), family: token(root, "--al-font") },
+    xaxis: { ...whole(columns * wide), range: [-0.5, columns * wide - 0.5] },
+    yaxis: {
+      ...whole(rows * tall),
+      range: [rows * tall - 0.5, -0.5],
+      domain: [split, 1],
+      scaleanchor: keepsAspect(page) && wide === tall ? "x" : false,
+    },
+    xaxis2: { ...bare, anchor: "y2", fixedrange: true, exponentformat: "e" },
+    yaxis2: {
+      ...bare,
+      anchor: "x2",
+      domain: [0, split * 0.62 || 0.01],
+      fixedrange: true,
+      nticks: 3,
+    },
+  } as Partial<Layout>;
+  if (faults.length > 1000) layout.plot_bgcolor = NON_FINITE_COLOUR;
+  return { data, layout };
+}
+
+/** A saved page carries no plotly. */
+function plainHeatmap(page: TensorPage): HTMLElement {
+  const [height, width] = page.values.shape;
+  const canvas = h("canvas", { class: "al-heatmap", width, height, role: "img" });
+  const context = canvas.getContext("2d");
+  const most = largest(page);
+  for (const [at, value] of Array.from(page.values.data).entries()) {
+    if (!context) break;
+    const colour = `rgb(${value < 0 ? "50 120 200" : "215 80 55"} / ${Math.abs(value) / most})`;
+    context.fillStyle = isFinite(value) ? colour : NON_FINITE_COLOUR;
+    context.fillRect(at % width, Math.floor(at / width), 1, 1);
+  }
+  const range = formatNumber(most);
+  return h("div", {}, canvas, hint(`Blue is −${range}, red is ${range}, magenta is NaN or Inf.`));
+}

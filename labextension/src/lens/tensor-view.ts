@@ -1,0 +1,134 @@
+/** A tensor's numbers: a grid when they are few, plots when they are many, and a slice picker. */
+import { type Child, h } from "../shared/dom";
+import { describeTensor, formatCount, formatNumber, sizeOf } from "./format";
+import type { Lens } from "./lens";
+import { fillWhenReady, hint, sizeBadge } from "./parts";
+import { tensorPlots } from "./tensor-plots";
+import type { Summary, TensorAddress, TensorInfo, TensorPage } from "./types";
+
+const WRAP = 8;
+const DIGITS = 4;
+const OPEN_UP_TO = 36;
+
+export type PageSource = (index: number[] | null) => Promise<TensorPage>;
+/** Told the full index of a cell that was clicked. */
+export type PickCell = (element: number[]) => void;
+
+export function addressed(lens: Lens, address: TensorAddress): PageSource {
+  return (index) => lens.request("lens.tensor", { view: lens.view, address, index });
+}
+
+export function statistics(summary: Summary): HTMLElement {
+  const { min, max, mean, zeros, nans, infs, count } = summary;
+  const tally = (found: number, what: string) => found > 0 && `${formatCount(found)} ${what}`;
+  const ranges = Object.entries(isNaN(min) ? {} : { min, max, mean });
+  const parts = [
+    ...ranges.map(([name, value]) => `${name} ${formatNumber(value)}`),
+    tally(zeros, `of ${formatCount(count)} zero`),
+    tally(nans, "NaN"),
+    tally(infs, "Inf"),
+  ];
+  return hint(parts.filter(Boolean).join(" · "));
+}
+
+function element({ shape, index, block }: TensorPage, row: number, column: number): number[] {
+  const within = [row * block[0], column * block[1]];
+  return [...index, ...within.slice(2 - Math.min(shape.length, 2))];
+}
+
+export function tensorGrid(page: TensorPage, pick?: PickCell): HTMLElement {
+  const { values, imaginary, summary } = page;
+  const columns = values.shape[1];
+  const largest = Math.max(Math.abs(summary.min), Math.abs(summary.max)) || 1;
+  const cell = (value: number, at: number) => {
+    const index = element(page, Math.floor(at / columns), at % columns);
+    const write = (digits: number) => {
+      const real = page.dtype === "bool" ? ["False", "True"][value] : formatNumber(value, digits);
+      if (!imaginary) return real;
+      const part = imaginary.data[at];
+      return `${real}${part < 0 ? "" : "+"}${formatNumber(part, digits)}j`;
+    };
+    const kind = !isFinite(value) ? "non-finite" : value < 0 ? "negative" : value ? "positive" : "";
+    const title = `[${index.join(", ")}] = ${write(page.dtype === "float64" ? 16 : 8)}`;
+    const style = `--al-share: ${Math.round((Math.abs(value) / largest) * 28) || 0}%`;
+    const onclick = pick && (() => pick(index));
+    return h("td", { "data-kind": kind, title, style, onclick }, write(DIGITS));
+  };
+  const cells = Array.from(values.data, cell);
+  const width = page.shape.length < 2 ? WRAP : columns;
+  const rows = Array.from({ length: Math.ceil(cells.length / width) }, (_, row) =>
+    h("tr", {}, cells.slice(row * width, (row + 1) * width)),
+  );
+  const table = h("table", { class: pick ? "al-grid al-pickable" : "al-grid" }, rows);
+  return h("div", { class: "al-scroller" }, table);
+}
+
+export async function pageView(lens: Lens, page: TensorPage, pick?: PickCell): Promise<Child> {
+  const pickCell = pick && ((row: number, column: number) => pick(element(page, row, column)));
+  const picture = page.printed ? tensorGrid(page, pick) : await tensorPlots(lens, page, pickCell);
+  return [
+    picture,
+    page.summary.count > 1 && statistics(page.summary),
+    page.notes.map((n) => hint(n)),
+  ];
+}
+
+/** Resolves once the first slice is there. */
+export async function tensorView(
+  lens: Lens,
+  source: PageSource,
+  pick?: PickCell,
+): Promise<HTMLElement> {
+  const first = await source(null);
+  const slice = h("div", {}, await pageView(lens, first, pick));
+  const index = [...first.index];
+  const show = () => fillWhenReady(slice, async () => pageView(lens, await source(index), pick));
+  const axes = index.map((start, axis) => {
+    const last = first.shape[axis] - 1;
+    if (!last) return "0, ";
+    const oninput = () => {
+      if (!input.value) return;
+      index[axis] = input.valueAsNumber;
+      void show();
+    };
+    const range = { type: "number", min: 0, max: last, value: start };
+    const label = `Index on axis ${axis}, 0 to ${last}`;
+    const input = h("input", { class: "al-input", ...range, "aria-label": label, oninput });
+    return [input, ", "];
+  });
+  const sliced = index.some((_, axis) => first.shape[axis] > 1);
+  const picker = sliced && h("div", { class: "al-slicer" }, "slice [", axes, ":, :]");
+  return h("div", { class: "al-tensor" }, picker, slice);
+}
+
+export interface TensorRow {
+  label: Child;
+  tensor?: TensorInfo | null;
+  /** A gradient's statistics. Null says that there is no gradient. */
+  summary?: Summary | null;
+  badge?: Child;
+  /** Made when the row first unfolds. */
+  content?: () => Promise<Child>;
+  open?: boolean;
+}
+
+export function isSmall(tensor: TensorInfo | null | undefined): boolean {
+  return !!tensor && tensor.shape.reduce((count, size) => count * size, 1) <= OPEN_UP_TO;
+}
+
+/** One line about a tensor, which unfolds to its numbers. */
+export function tensorRow({ label, tensor, summary, badge, content, open }: TensorRow) {
+  const line = [
+    h("span", { class: "al-tensor-name" }, label),
+    h("span", { class: "al-tensor-type" }, tensor && describeTensor(tensor)),
+    badge,
+    summary !== undefined && sizeBadge(sizeOf(summary)),
+  ];
+  if (!content) return h("div", { class: "al-tensor-row" }, h("div", { class: "al-line" }, line));
+  const body = h("div", { class: "al-tensor-body" });
+  let ready: Promise<void> | undefined;
+  const load = () => (ready ??= fillWhenReady(body, content));
+  if (open) void load();
+  const attributes = { class: "al-tensor-row", open, ontoggle: () => void load() };
+  return h("details", attributes, h("summary", { class: "al-line" }, line), body);
+}

@@ -1,0 +1,30 @@
+/** The kernel's records, under one roof. */
+export type { CallResult, CallRow, Seed } from "../generated/lens.calls";
+export type {
+  Box,
+  Cluster,
+  Edge,
+  GradientSize,
+  Location,
+  Move,
+  NodeFacts,
+  NodeLink,
+  ParameterRow,
+  Point,
+  Saved,
+  Scene,
+  Series,
+  SourceLine,
+  Summary,
+  TensorInfo,
+} from "../generated/lens.graph";
+export type {
+  ArrowStep,
+  LeafChange,
+  Meeting,
+  StepCommand,
+  StepDetail,
+  StepView,
+} from "../generated/lens.stepping";
+export type { TensorAddress, TensorPage } from "../generated/lens.values";
+export type { FindingFacts, Opening, Overview, Place } from "../generated/lens.widget";

@@ -1,0 +1,114 @@
+"""Take the pictures in docs/images/ in real JupyterLab.
+
+python -m scripts.screenshots [NAME ...]
+"""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from PIL import Image
+from playwright.sync_api import Locator, expect, sync_playwright
+
+from tests.browser.lab import Notebook, Server, launch_chromium
+from tests.browser.lens import CNN, IMPORTS, trace
+
+IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
+
+FINDING = """
+logits = encoder(x)
+choice = logits.argmax(dim=1)
+guess = decoder(codebook[choice])
+loss = F.mse_loss(guess, x)
+loss.backward()
+"""
+
+SET_UP = """
+torch.manual_seed(0)
+encoder, decoder = nn.Linear(4, 3), nn.Linear(2, 4)
+codebook, x = torch.randn(3, 2), torch.randn(2, 4)
+layer = nn.TransformerEncoderLayer(32, 4, 64, dropout=0.0, batch_first=True)
+model = nn.TransformerEncoder(layer, 12)
+"""
+
+RESIZE = """
+low = torch.rand(1, 1, 5, 5, requires_grad=True)
+high = F.interpolate(low, scale_factor=2, mode="bicubic")
+loss = (high - 0.5).square().sum()
+"""
+
+
+def finding(lab: Notebook) -> Locator:
+    trace(lab, FINDING, options="").settle()
+    return lab.cell(1)
+
+
+def call(lab: Notebook) -> Locator:
+    lens = trace(lab, RESIZE)
+    lens.select("UpsampleBicubic2DBackward0")
+    lens.call()
+    return lens.el
+
+
+def stepping(lab: Notebook) -> Locator:
+    lens = trace(lab, CNN)
+    lens.button("Debug").click()
+    for _ in range(3):
+        lens.settle()
+        lens.button("Step").click()
+    expect(lens.title).to_have_text("ConvolutionBackward0")
+    lens.settle()
+    return lens.el
+
+
+def folding(lab: Notebook) -> Locator:
+    lens = trace(lab, "loss = model(torch.randn(2, 8, 32))[..., 0].mean()\nloss.backward()")
+    lens.graph.get_by_role("button", name="× 12, open group").press("Enter")
+    lens.settle()
+    lens.inspector.get_by_label("Repetition", exact=True).fill("7")
+    lab.page.keyboard.press("Enter")
+    lens.settle()
+    return lens.el
+
+
+PICTURES: dict[str, Callable[[Notebook], Locator]] = {
+    "lens": finding,
+    "call": call,
+    "stepping": stepping,
+    "folding": folding,
+}
+
+
+def take(lab: Notebook, name: str) -> None:
+    subject = PICTURES[name](lab)
+    lab.page.mouse.move(0, 0)
+    path = IMAGES / f"{name}.png"
+    subject.screenshot(path=path, animations="disabled")
+    with Image.open(path) as picture:
+        picture.convert("RGB").save(path, optimize=True)
+    print(path)
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(PICTURES):
+        sys.exit(f"There is no picture {unknown.pop()!r}. Choose from {', '.join(PICTURES)}.")
+    IMAGES.mkdir(exist_ok=True)
+    expect.set_options(timeout=60_000)
+    with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:
+        server = Server(Path(home))
+        try:
+            lab = Notebook(launch_chromium(playwright), server)
+            lab.page.set_viewport_size({"width": 1280, "height": 1100})
+            lab.run(IMPORTS + SET_UP)
+            for name in names or PICTURES:
+                take(lab, name)
+            lab.check()
+        finally:
+            server.stop()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
