@@ -16,7 +16,7 @@ extra = $(shell $(PY) -c "import shlex, tomllib; \
 	print(shlex.join(tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$1']))")
 
 .PHONY: setup demo test lint test-python test-browser test-install test-slow compat gpu bench \
-	dist browser watch
+	dist browser watch screenshots
 
 setup: $(FRONT_END) $(NATIVE)
 
@@ -80,6 +80,9 @@ gpu:
 bench: setup browser
 	$(PY) -m pip install --quiet $(call extra,bench)
 	for benchmark in ops tracing explorers; do $(PY) benchmarks/$$benchmark.py || exit; done
+
+screenshots: setup browser
+	$(PY) -m scripts.screenshots
 
 dist: | $(INSTALLED)
 	$(PY) -m build

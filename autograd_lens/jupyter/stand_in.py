@@ -41,7 +41,8 @@ class StandIn:
             data = base64.b64encode(_reduced(self.picture) if png else self.picture).decode()
             source = f"data:image/{'png' if png else 'svg+xml'};base64,{data}"
             image = f'<img alt="{title}" src="{source}">'
-            parts.append(f'<div style="max-height: 640px; overflow: auto">{image}</div>')
+            scrolling = f'<div style="max-height: 640px; overflow: auto">{image}</div>'
+            parts.append(image if png else scrolling)
         return f'<div class="al-stand-in">{"".join(parts)}</div>'
 
     def _text(self) -> list[str]:

@@ -114,8 +114,8 @@ class WatchedPage:
     """A browser page that notes console errors, and blocks and notes requests that would leave."""
 
     def __init__(self, browser, **options):
+        options.setdefault("viewport", {"width": 1400, "height": 1000})
         self.context = browser.new_context(
-            viewport={"width": 1400, "height": 1000},
             permissions=["clipboard-read", "clipboard-write"],
             **options,
         )
@@ -155,8 +155,8 @@ class WatchedPage:
 class Notebook(WatchedPage):
     """A notebook open in JupyterLab (`app="lab"`) or Notebook 7. A missing file is created."""
 
-    def __init__(self, browser, server, name=None, *, app="lab", kernel="python3"):
-        super().__init__(browser)
+    def __init__(self, browser, server, name=None, *, app="lab", kernel="python3", **options):
+        super().__init__(browser, **options)
         self.server = server
         self.name = name or f"test-{secrets.token_hex(4)}.ipynb"
         self.path = server.root / self.name
