@@ -105,9 +105,7 @@ class Outline:
 class _Builder:
     def __init__(self, graph: Graph) -> None:
         self._nodes = graph.nodes
-        # A leaf made from a computed value, as by detach(), has an input and so a place in order.
-        self._operations = [node for node in graph.nodes if node.kind != "leaf" or node.side_inputs]
-        self._operations.sort(key=self._forward_order)
+        self._operations = _in_forward_order(graph.nodes)
         self._small = len(self._operations) <= SMALL
         self._interned: dict[Hashable, int] = {}
         self._tokens = [-1] * len(graph.nodes)
@@ -117,23 +115,22 @@ class _Builder:
         # Each entry is a scope that has begun, with the items that it holds so far.
         stack: list[tuple[Scope | None, list[Item]]] = [(None, [])]
         current: Scope | None = None
+        # Nodes that no recorded call made go in the scope that their neighbours share.
+        unplaced: list[Item] = []
         for node in self._operations:
-            if node.scope is not current and node.kind != "leaf":
-                current = node.scope
-                self._move(stack, self._path(current))
             self._tokens[node.id] = self._intern((node.name, _line(node.location)))
+            if node.scope is None and (node.order < 0 or node.kind == "leaf"):
+                unplaced.append(node.id)
+                continue
+            if node.scope is not current or unplaced:
+                current = node.scope
+                self._move(stack, self._path(current), unplaced)
             stack[-1][1].append(node.id)
-        self._move(stack, ())
+        self._move(stack, (), unplaced)
         items = stack[0][1]
         while len(items) == 1 and isinstance(items[0], Group) and items[0].kind == "function":
             items = items[0].children
         return self._group("stretch", self._arrange(items, _MOST_AT_TOP))
-
-    def _forward_order(self, node: NodeRecord) -> tuple[int, int, int]:
-        if node.kind != "leaf":
-            return node.order, node.id, 0
-        inputs = (self._nodes[edge.target] for edge in node.side_inputs if edge.target is not None)
-        return max(((source.order, source.id, 1) for source in inputs), default=(-1, node.id, 1))
 
     def _path(self, scope: Scope | None) -> tuple[Scope, ...]:
         """The scopes around a node that become groups. Recursion is flattened, like a loop."""
@@ -152,15 +149,20 @@ class _Builder:
             self._paths[inner] = path
         return path
 
-    def _move(self, stack: list[tuple[Scope | None, list[Item]]], path: tuple[Scope, ...]) -> None:
+    def _move(
+        self,
+        stack: list[tuple[Scope | None, list[Item]]],
+        path: tuple[Scope, ...],
+        unplaced: list[Item],
+    ) -> None:
         """End the scopes that are not on the path, and begin those that are new."""
-        while len(stack) > 1 and (
-            len(stack) > len(path) + 1 or stack[-1][0] is not path[len(stack) - 2]
-        ):
+        while (depth := len(stack) - 1) and (stack[-1][0],) != path[depth - 1 : depth]:
             scope, items = stack.pop()
             assert scope is not None
             stack[-1][1].append(self._scope_item(scope, items))
-        stack.extend((scope, []) for scope in path[len(stack) - 1 :])
+        stack[-1][1].extend(unplaced)
+        unplaced.clear()
+        stack.extend((scope, []) for scope in path[depth:])
 
     def _scope_item(self, scope: Scope, items: list[Item]) -> Item:
         only = items[0]
@@ -273,6 +275,25 @@ class _Builder:
                 return _line(item.scope.call)
             item = item.children[0]
         return _line(self._nodes[item].location)
+
+
+def _in_forward_order(nodes: list[NodeRecord]) -> list[NodeRecord]:
+    """Backward nodes are numbered from the loss down, which orders those of no recorded call."""
+    keys: dict[int, tuple[int, int, int]] = {}
+    order = -1
+    for node in reversed(nodes):
+        if node.kind == "untracked":
+            keys[node.id] = (node.order, -node.id, 0)
+        elif node.kind == "backward":
+            order = node.order if node.order >= 0 else order
+            keys[node.id] = (order, -node.id, 0)
+    # A leaf made from a computed value, as by detach(), has an input and so a place in the order.
+    for node in nodes:
+        if node.kind == "leaf" and node.side_inputs:
+            inputs = [keys[edge.target] for edge in node.side_inputs if edge.target in keys]
+            order, number, _ = max(inputs, default=(-1, 0, 0))
+            keys[node.id] = (order, number, 1)
+    return [nodes[node] for node in sorted(keys, key=keys.__getitem__)]
 
 
 def _size(item: Item) -> int:
