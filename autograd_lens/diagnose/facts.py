@@ -1,0 +1,142 @@
+"""What several rules need to know about a recording, worked out once."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from autograd_lens.capture.flow import Leaf, Op, Value
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.recording import Recording
+from autograd_lens.diagnose.drafts import place, places_of
+from autograd_lens.diagnose.flow import Flow
+from autograd_lens.diagnose.signal import Signal
+from autograd_lens.diagnose.trips import Trips
+from autograd_lens.graph.findings import Place
+
+
+class Facts:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.flow = Flow(recording)
+        self.trips = Trips(self.flow)
+        self.explained: set[Leaf] = set()
+        """Leaves whose trouble an earlier rule has accounted for."""
+        self.explained_passes: set[Pass] = set()
+        self._signals: dict[Pass, Signal] = {}
+        self._upstream: dict[Pass, dict[Value, Value | None]] = {}
+
+    @cached_property
+    def passes(self) -> list[Pass]:
+        """The passes that start from what is surely meant to be differentiated."""
+        return [each for each in self.recording.passes if not each.guessed and each.losses]
+
+    @cached_property
+    def training(self) -> list[Pass]:
+        """The passes that are meant to reach every trainable tensor."""
+        return [each for each in self.passes if each.wanted is None]
+
+    def signal(self, within: Pass) -> Signal:
+        if within not in self._signals:
+            self._signals[within] = Signal(within)
+        return self._signals[within]
+
+    def upstream(self, within: Pass) -> dict[Value, Value | None]:
+        if within not in self._upstream:
+            self._upstream[within] = self.flow.upstream(within.losses)
+        return self._upstream[within]
+
+    def flow_changed(self) -> None:
+        self._upstream.clear()
+
+    @cached_property
+    def connected(self) -> set[Leaf]:
+        """The leaves in the graph of some pass that wants them, whatever gradient they got."""
+        found = {leaf for leaf in self.recording.leaves if leaf.reached}
+        for each in self.recording.passes:
+            leaves = {node.leaf for node in each.nodes if node.leaf}
+            if each.wanted is not None:
+                leaves &= {value.leaf for value in each.wanted}
+            found |= leaves
+        return found
+
+    @cached_property
+    def trainable(self) -> list[Leaf]:
+        """The leaves that the user can be expected to want a gradient for."""
+        return [leaf for leaf in self.recording.leaves if self._is_trainable(leaf)]
+
+    @cached_property
+    def starved(self) -> dict[Leaf, None]:
+        return dict.fromkeys(leaf for leaf in self.trainable if leaf not in self.connected)
+
+    @cached_property
+    def values_of(self) -> dict[Leaf, list[Value]]:
+        """The states of each leaf that some call used."""
+        found: dict[Leaf, list[Value]] = {}
+        for value in self.flow.users:
+            if value.leaf is not None:
+                found.setdefault(value.leaf, []).append(value)
+        return found
+
+    @cached_property
+    def leaf_nodes(self) -> dict[Leaf, LiveNode]:
+        return {node.leaf: node for node in self.recording.live.values() if node.leaf}
+
+    def node_of(self, value: Value) -> LiveNode | None:
+        if value.leaf is not None:
+            return self.leaf_nodes.get(value.leaf)
+        return self.recording.live.get(value.grad_fn)
+
+    def is_optimized(self, leaf: Leaf) -> bool | None:
+        """Whether an optimizer holds the leaf. None if no optimizer is in sight."""
+        held = self.recording.optimized
+        return None if held is None else id(leaf.tensor) in held
+
+    def is_probe(self, leaf: Leaf) -> bool:
+        """Whether the user's code goes on to use the gradient of this very leaf."""
+        return leaf in self._probes or bool(self.is_optimized(leaf))
+
+    def is_stand_in(self, leaf: Leaf) -> bool:
+        """Whether the leaf only rewraps a computed value, and nobody uses its gradient."""
+        return leaf in self._rewrapped and not self.is_probe(leaf)
+
+    def at(self, op: Op | None, role: str) -> list[Place | None]:
+        return places_of(self.recording, op, role)
+
+    def loss_place(self, within: Pass) -> Place | None:
+        made = within.losses[0].producer if within.losses else None
+        return place(made.location if made else None, "the loss")
+
+    def pass_place(self, within: Pass, role: str = "backward") -> Place | None:
+        return place(within.location, role)
+
+    @cached_property
+    def _probes(self) -> set[Leaf | None]:
+        found = {value.leaf for each in self.passes for value in each.wanted or ()}
+        for op in self.flow.ops:
+            if op.name == "grad" and op.inputs and any(v in self.flow.users for v in op.outputs):
+                found.add(op.inputs[0].leaf)
+        return found
+
+    @cached_property
+    def _rewrapped(self) -> set[Leaf]:
+        plain = [leaf for leaf in self.recording.leaves if leaf.module is None]
+        if not any(self.flow.parents(leaf.first) for leaf in plain):
+            return set()
+        origins = [value for value in self.flow.users if value.requires_grad]
+        after = self.flow.downstream(
+            child for value in origins for child in self.flow.children(value) if child.leaf is None
+        )
+        return {
+            leaf
+            for leaf in plain
+            if any(each.requires_grad or each in after for each in self.flow.parents(leaf.first))
+        }
+
+    def _is_trainable(self, leaf: Leaf) -> bool:
+        wants = leaf.latest.requires_grad if leaf.tensor is None else leaf.tensor.requires_grad
+        if not wants or 0 in leaf.first.shape:
+            return False
+        if leaf.named_by_user:
+            return True
+        return bool(leaf.name) and leaf.module is None and leaf not in self._rewrapped

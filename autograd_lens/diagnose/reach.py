@@ -1,0 +1,113 @@
+"""Answers from plain records alone, so that they also work on a trace loaded from a file."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from autograd_lens.diagnose.drafts import join_names
+from autograd_lens.graph.findings import Finding
+from autograd_lens.graph.records import Graph, NodeRecord
+
+
+def verdict(graph: Graph, findings: list[Finding]) -> str:
+    """One line on the health of the trace."""
+    counts = Counter(finding.severity for finding in findings)
+    alarms = [_count(counts[each], each) for each in ("error", "warning") if counts[each]]
+    if alarms:
+        return f"Found {' and '.join(alarms)}."
+    if any("incomplete" in note for note in graph.notes):
+        return "The trace is incomplete, so the lens cannot say whether the gradients are healthy."
+    if graph.error or any(each.error for each in graph.passes):
+        return "The code raised an error, for which the lens found no cause in the gradients."
+    leaves = [node for node in graph.nodes if node.kind == "leaf"]
+    states = {node.id: _state(node) for node in leaves}
+    if "non-finite" in states.values():
+        return "Some gradients are NaN or infinite, and the lens found no cause."
+    if not any(_state(node) == "ok" for node in leaves or graph.nodes):
+        if "zero" in states.values():
+            return "Every trainable tensor's gradient is zero."
+        return "No gradient reached a trainable tensor in this trace."
+    excused = [
+        name
+        for finding in findings
+        if finding.kind == "zero-gradient" and finding.severity == "note"
+        for name in finding.tensors
+    ]
+    flowing = sum(states[node.id] == "ok" and node.name not in excused for node in leaves)
+    line = f"Healthy: the gradient reaches {_count(flowing, 'trainable tensor')}."
+    if excused:
+        line += f" It is harmlessly zero for {join_names([f'`{name}`' for name in excused])}."
+    others = [
+        f"`{node.name}`" for node in leaves if states[node.id] == "zero" and node.name not in excused
+    ]
+    return f"{line} In the pass shown it is zero for {join_names(others)}." if others else line
+
+
+def why(graph: Graph, findings: list[Finding], node_id: int) -> str:
+    """Whether the gradient reaches a node, and if not, why."""
+    node = graph.nodes[node_id]
+    state = _state(node)
+    cause = next((_told(each) for each in findings if _concerns(each, node)), "")
+    if state == "ok":
+        norm = max(each.norm for each in node.incoming if each is not None)
+        return f"Yes. A gradient of norm {norm:.3g} arrives here. {cause}".strip()
+    opening = {
+        "none": "No.",
+        "zero": "Only zeros arrive here.",
+        "non-finite": "A gradient arrives here, but it holds NaN or Inf.",
+    }[state]
+    return f"{opening} {cause or _from_edges(graph, node, state)}".strip()
+
+
+def _from_edges(graph: Graph, node: NodeRecord, state: str) -> str:
+    """Walks towards the loss to where the gradient was last as it should be."""
+    if node.kind == "untracked":
+        return "Autograd did not record this operation."
+    users: dict[int | None, list[tuple[NodeRecord, bool, str]]] = {}
+    for each in graph.nodes:
+        for edge in (*each.inputs, *each.side_inputs):
+            users.setdefault(edge.target, []).append((each, edge.cut, edge.state))
+    waiting, seen = [node], {node.id}
+    for current in waiting:
+        for user, is_cut, sent in users.get(current.id, ()):
+            if is_cut and state == "none":
+                return f"The graph is cut at {_named(user)}."
+            if _state(user) == "ok" and sent == state:
+                what = {"none": "sends no gradient this way", "zero": "turns the gradient to zero"}
+                return f"{_named(user)} {what.get(state, 'makes the first such values')}."
+            if user.id not in seen and (state == "none" or sent == state):
+                seen.add(user.id)
+                waiting.append(user)
+    if state == "zero":
+        return "The gradients that flow towards it add up to zero."
+    if state != "none":
+        return ""
+    for each in graph.passes:
+        if not seen.isdisjoint(each.roots):
+            if each.error:
+                return "The backward pass raised an error before it got here."
+            return "The backward pass was only asked for the gradients of other tensors."
+    return "No loss that was differentiated depends on it."
+
+
+def _concerns(finding: Finding, node: NodeRecord) -> bool:
+    if node.kind == "leaf" and node.name in finding.tensors:
+        return True
+    return _state(node) != "ok" and (node.id == finding.node or node.id in finding.branch)
+
+
+def _told(finding: Finding) -> str:
+    return f"{finding.message} ({finding.location})" if finding.location else finding.message
+
+
+def _named(node: NodeRecord) -> str:
+    return f"`{node.name}` ({node.location})" if node.location else f"`{node.name}`"
+
+
+def _state(node: NodeRecord) -> str:
+    states = {each.state for each in node.incoming if each is not None}
+    return next((each for each in ("non-finite", "ok", "zero") if each in states), "none")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

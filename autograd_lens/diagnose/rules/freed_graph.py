@@ -1,0 +1,78 @@
+"""A backward pass went into a part of the graph that an earlier one had freed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.saved import is_second_time_error
+from autograd_lens.diagnose.drafts import Draft, op_name, place, value_name
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.signal import below, in_backward_order, targets_of
+
+
+def freed_graph(facts: Facts) -> Iterator[Draft]:
+    seen = set()
+    for each in facts.recording.passes:
+        if each.op and each.error and is_second_time_error(each.error):
+            facts.explained_passes.add(each)
+            if each.location not in seen:
+                seen.add(each.location)
+                yield _draft(facts, each)
+
+
+def _draft(facts: Facts, second: Pass) -> Draft:
+    passes = facts.recording.passes
+    earlier = passes[: passes.index(second)]
+    stuck = [node for node in second.nodes if node.spent and node not in second.outgoing]
+    ran_before = {node for each in earlier for node in each.outgoing}
+    shared = {*stuck, *(node for node in second.nodes if node in ran_before)}
+    harmful = set(stuck)
+    order = in_backward_order(second.nodes)
+    for node in reversed(order):
+        if any(target in harmful for target in targets_of(node)):
+            harmful.add(node)
+    top = next((node for node in order if node in shared and node in harmful), None)
+    again = facts.pass_place(second, "second backward")
+    if top is None:
+        message = "This backward pass goes through a graph that an earlier one has freed."
+        return Draft("freed-graph", "error", message, "Run the forward pass again.", [again])
+    first = next((each for each in reversed(earlier) if top in each.outgoing), None)
+    freed_at = first.location if first else next(iter(stuck), top).spent_at
+    freed = place(freed_at, "first backward, which freed it")
+    built = facts.at(top.op, "built here")
+    part = below([top])
+    name = _name(top)
+    if any(top is root for root, _ in second.roots):
+        message = f"The graph of {name} is differentiated twice, but the first pass freed it."
+        fix = "Compute it again before the second pass, or give the first `retain_graph=True`."
+        places = [again, freed, *built]
+    else:
+        message = (
+            f"The graph behind {name} was freed by an earlier backward pass, "
+            "and this loss uses it again."
+        )
+        users = [node for node in order if top in targets_of(node)]
+        used = facts.at(users[-1].op, "used again here")
+        if freed_at == second.location:
+            fix = (
+                "If it is carried from one step to the next, `.detach()` it between steps; "
+                "if it is made once before the loop, compute it anew in each step."
+            )
+            places = [*built[:1], *used[:1], again, *built[1:]]
+        else:
+            fix = (
+                "Give the first loss a `.detach()`ed copy if it should not train that part; "
+                "otherwise add the losses and call `backward` once."
+            )
+            before = [node for node in first.nodes if top in targets_of(node)] if first else []
+            early = facts.at(before[0].op, "first used here")[:1] if before else []
+            places = [*built[:1], freed, *early, again, *used[:1]]
+    leaves = [node.leaf for node in part if node.leaf]
+    return Draft("freed-graph", "error", message, fix, places, leaves, top, list(part))
+
+
+def _name(node: LiveNode) -> str:
+    value = next(iter((node.values or {}).values()), None)
+    return value_name(value) if value else f"the result of {op_name(node.op, node.name)}"

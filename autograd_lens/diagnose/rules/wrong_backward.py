@@ -1,0 +1,91 @@
+"""A custom Function's backward disagrees with finite differences of its forward."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from collections import Counter
+from collections.abc import Iterator
+
+from autograd_lens.backward.check_records import Check
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.sources import is_library_file, locate
+from autograd_lens.diagnose.drafts import Draft, place
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.signal import below
+from autograd_lens.graph.findings import Place
+
+_CALLS_PER_LINE = 3
+_FIX = (
+    "Return, for each input, the incoming gradient times the derivative of `forward`; "
+    "`torch.autograd.gradcheck` confirms it."
+)
+
+
+def wrong_backward(facts: Facts) -> Iterator[Draft]:
+    from autograd_lens.backward.check import check_node
+
+    tried: Counter[object] = Counter()
+    drafts: dict[type, Draft] = {}
+    for node in list(facts.recording.nodes.values()):
+        if not node.is_custom or not (returns := _return_places(node)):
+            continue
+        key = (node.function, node.op.site if node.op else None)
+        earlier = drafts.get(node.function)
+        if tried[key] >= _CALLS_PER_LINE or (earlier and earlier.severity != "note"):
+            continue
+        tried[key] += 1
+        check = check_node(node)
+        if check.status == "disagrees":
+            drafts[node.function] = _draft(facts, node, check, returns)
+    yield from drafts.values()
+
+
+def _draft(facts: Facts, node: LiveNode, check: Check, returns: list[Place | None]) -> Draft:
+    name = f"`{node.function.__name__}.backward`"
+    wrong = [each for each in check.inputs if each.status == "disagrees"]
+    places = [*returns[:2], *facts.at(node.op, "applied here")]
+    if all(each.flat for each in wrong):
+        message = (
+            f"{name} sends a gradient although its forward is flat here: a surrogate gradient, "
+            "as in a straight-through estimator."
+        )
+        return Draft("wrong-backward", "note", message, "", places, box=node)
+    if _is_identity(node):
+        message = (
+            f"{name} changes the gradient of a forward that changes nothing, "
+            "as gradient reversal, scaling and clipping do on purpose."
+        )
+        return Draft("wrong-backward", "note", message, "", places, box=node)
+    worst = next(each for each in wrong if not each.flat)
+    how = f"differs from finite differences by up to {worst.error:.3g}"
+    if worst.factor is not None:
+        how = f"is {worst.factor:.4g} times what finite differences give"
+    targets = [target for each in wrong if (target := node.edges[each.index][0])]
+    leaves = [each.leaf for each in below(targets) if each.leaf]
+    message = f"The gradient that {name} returns for `{worst.name}` {how}."
+    return Draft("wrong-backward", "warning", message, _FIX, places, leaves, node, [node])
+
+
+def _is_identity(node: LiveNode) -> bool:
+    op = node.op
+    if op is None or not op.outputs:
+        return False
+    given = [(value.shape, value.summary) for value in op.inputs]
+    return all(value.summary and (value.shape, value.summary) in given for value in op.outputs)
+
+
+def _return_places(node: LiveNode) -> list[Place | None]:
+    """The lines at which the user's backward returns, last first. Empty for a library's."""
+    code = getattr(inspect.unwrap(node.function.backward), "__code__", None)
+    if code is None or is_library_file(code.co_filename):
+        return []
+    lines = {
+        each.positions.lineno
+        for each in dis.get_instructions(code)
+        if each.opname.startswith("RETURN_") and each.positions and each.positions.lineno
+    }
+    return [
+        place(locate(code.co_filename, line, code.co_name), "returned here")
+        for line in sorted(lines or {code.co_firstlineno}, reverse=True)
+    ]

@@ -1,0 +1,169 @@
+"""Infers which values left torch, as Python numbers or arrays, and came back."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Container, Iterator
+from enum import IntEnum
+from typing import Any
+
+from autograd_lens.capture.flow import ARRAY, Op, Value
+from autograd_lens.diagnose.flow import Flow
+
+_RECENT = 48
+_FUNCTIONS: tuple[Callable[[float], float], ...] = (
+    *(math.cos, math.sin, math.tan, math.exp, math.log, math.sqrt, math.tanh, math.radians),
+    lambda x: 1 - x,
+    lambda x: 1 / x,
+    lambda x: x * x,
+    lambda x: math.exp(-x),
+    lambda x: 1 / (1 + math.exp(-x)),
+)
+
+
+class Evidence(IntEnum):
+    NONE = 0
+    LATER = 1
+    """Something that may have been made from it entered torch later."""
+    SAME_CALL = 2
+    SIMILAR = 3
+    SAME_LINE = 4
+    DERIVED = 5
+    EQUAL = 6
+
+
+class Trips:
+    """Adds to the flow the trips that the numbers prove, and guesses others when asked."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self.escapes = [op for op in flow.ops if op.escaped is not None and op.inputs]
+        self._indices = [op.index for op in self.escapes]
+        self._entries: list[tuple[Op, list[Value], list[Any]]] = []
+        if not self.escapes:
+            return
+        seen: set[Value] = set()
+        for op in flow.ops:
+            strangers = [v for v in op.inputs if v.producer is None and v not in seen]
+            seen.update(strangers)
+            if op.index > self._indices[0]:
+                self._entries += [(op, [v], [v]) for v in strangers if v.leaf is None]
+                if op.outputs and (things := list(_outside_things(op))):
+                    self._entries.append((op, op.outputs, things))
+        for op, results, things in self._entries:
+            evidence, escape = self._best(op, things, None)
+            if escape is not None and evidence >= Evidence.SAME_LINE:
+                flow.add_trip(escape, op, results)
+
+    def guess(self, suspects: Container[Op] | None, into: Container[Value], least: Evidence) -> bool:
+        """Add the likeliest trip from one of the suspects to one of the values."""
+        found: list[tuple[Evidence, Op, Op, list[Value]]] = []
+        for op, results, things in self._entries:
+            if any(value in into for value in results):
+                evidence, escape = self._best(op, things, suspects)
+                if escape is not None and evidence >= least:
+                    found.append((evidence, escape, op, results))
+        if found:
+            _, escape, op, results = max(found, key=lambda each: (each[0], each[1].index))
+            self._flow.add_trip(escape, op, results)
+        return bool(found)
+
+    def _best(
+        self, op: Op, things: list[Any], suspects: Container[Op] | None
+    ) -> tuple[Evidence, Op | None]:
+        end = bisect_left(self._indices, op.index)
+        recent = self.escapes[max(0, end - _RECENT) : end]
+        totals: dict[Any, float] = {}
+        best: tuple[Evidence, Op | None] = (Evidence.NONE, None)
+        for escape in recent:
+            if type(escape.escaped) is float:
+                totals[escape.site] = totals.get(escape.site, 0.0) + escape.escaped
+            if suspects is None or escape in suspects:
+                evidence = _evidence(escape, op, things, totals.get(escape.site))
+                if evidence and evidence >= best[0]:
+                    best = (evidence, escape)
+        return best
+
+
+def _outside_things(op: Op) -> Iterator[Any]:
+    """The arguments that may have been computed outside torch: they are no literals."""
+    literals = op.site.code.co_consts if op.site else ()
+    for count, argument in enumerate(op.arguments()):
+        if count > 256:
+            return
+        parts = (argument.start, argument.stop) if type(argument) is slice else (argument,)
+        for each in parts:
+            if isinstance(each, float) or type(each) is int:
+                if each not in literals and math.isfinite(each):
+                    yield each
+            elif type(each).__module__ == "numpy" and hasattr(each, "item"):
+                yield each if each.ndim else each.item()
+
+
+def _evidence(escape: Op, op: Op, things: list[Any], total: float | None) -> Evidence:
+    left = escape.escaped
+    if type(left) is bool:
+        return Evidence.NONE
+    numbers = [each for each in things if isinstance(each, int | float)]
+    arrays = [each for each in things if not isinstance(each, int | float | complex)]
+    computed = [each for each in numbers if not _is_short(each)]
+    gone = [] if left is ARRAY else _flat(left)
+    if not set(gone).isdisjoint(computed):
+        return Evidence.EQUAL
+    if len(gone) <= 4 and len(computed) <= 16:
+        for number in (*gone, *([total] if total else [])):
+            if any(_is_derived(each, number) for each in computed):
+                return Evidence.DERIVED
+    source = escape.inputs[0]
+    if left is ARRAY and any(_has_same_numbers(source, each, op) for each in arrays):
+        return Evidence.EQUAL
+    whole = {int(each) for each in gone if math.isfinite(each)}
+    echoes = any(each in gone or each in whole for each in numbers)
+    if not (computed or echoes or (arrays and (left is ARRAY or len(gone) > 1))):
+        return Evidence.NONE
+    if escape.location == op.location:
+        return Evidence.SAME_LINE
+    if any(tuple(each.shape) == tuple(source.shape) for each in arrays):
+        return Evidence.SIMILAR
+    if echoes and escape.call is op.call and any(each in gone for each in numbers):
+        return Evidence.SIMILAR
+    if escape.call is op.call:
+        return Evidence.SAME_CALL
+    return Evidence.LATER if arrays or computed else Evidence.NONE
+
+
+def _has_same_numbers(source: Value, array: Any, op: Op) -> bool:
+    entered = array if isinstance(array, Value) else op.outputs[0]
+    return source.summary is not None and source.summary == entered.summary
+
+
+def _flat(escaped: Any) -> list[float]:
+    found, waiting = [], [escaped]
+    while waiting and len(found) < 256:
+        each = waiting.pop()
+        if isinstance(each, list):
+            waiting += each[:256]
+        elif isinstance(each, int | float):
+            found.append(each)
+    return found
+
+
+def _is_short(number: float) -> bool:
+    """Whether a person may have typed the number."""
+    return type(number) is int or float(f"{number:.4g}") == number
+
+
+def _is_derived(number: float, origin: float) -> bool:
+    """Whether the number is a round multiple of the origin, or of a usual function of it."""
+    if _is_short(origin):
+        return False
+    for function in (float, *_FUNCTIONS):
+        try:
+            ratio = number / function(origin)
+        except (ValueError, ArithmeticError):
+            continue
+        for each in (ratio, 1 / ratio) if ratio and math.isfinite(ratio) else ():
+            if math.isclose(each, float(f"{each:.3g}"), rel_tol=1e-11):
+                return True
+    return False
