@@ -1,0 +1,40 @@
+"""The work between a recording and what the user sees. It starts when first needed."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from autograd_lens.backward.replay import run_own_pass
+from autograd_lens.capture.describe import Description
+from autograd_lens.capture.recording import Recording
+from autograd_lens.capture.scratch import neutral_modes
+from autograd_lens.diagnose.diagnosis import Diagnosis
+from autograd_lens.graph.findings import Finding
+
+
+class Analysis:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        with neutral_modes(grad=False):
+            recording.link()
+            for each in recording.passes:
+                if each.kind == "lens":
+                    run_own_pass(each)
+                    if each.error is not None:
+                        recording.note(f"The lens's own backward pass stopped. {each.error}")
+            self.diagnosis = Diagnosis(recording)
+            self.description = Description(recording, self.diagnosis.extras)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        with neutral_modes(grad=False):
+            return self._with_sources(self.diagnosis.findings(self.description))
+
+    def verify(self) -> None:
+        with neutral_modes(grad=False):
+            self.findings = self._with_sources(self.diagnosis.verify(self.description))
+
+    def _with_sources(self, findings: list[Finding]) -> list[Finding]:
+        places = [place for each in findings for place in (each.location, *each.related)]
+        self.description.add_sources(places)
+        return findings

@@ -1,0 +1,139 @@
+"""A backward node in the user's hands."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from autograd_lens.backward.calling import Tensors, call_node, ones_for
+from autograd_lens.backward.contents import saved_contents
+from autograd_lens.backward.replay import gradients_of
+from autograd_lens.capture.flow import Op
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.scratch import value_then
+from autograd_lens.errors import UnavailableError
+from autograd_lens.graph.records import Edge, Location, NodeRecord
+
+if TYPE_CHECKING:
+    from autograd_lens.api.trace import Trace
+    from autograd_lens.backward.check_records import Check
+    from autograd_lens.backward.code import Code
+    from autograd_lens.backward.derivatives import Derivative
+
+
+class Node:
+    """One node of a trace's backward graph. Get it from ``Trace.nodes`` or ``Trace.node``."""
+
+    def __init__(self, trace: Trace, record: NodeRecord) -> None:
+        self._trace = trace
+        self._record = record
+
+    @property
+    def id(self) -> int:
+        return self._record.id
+
+    @property
+    def name(self) -> str:
+        """The grad_fn's name, such as ``MulBackward0``. For a leaf, the tensor's name."""
+        return self._record.name
+
+    @property
+    def inputs(self) -> tuple[Edge, ...]:
+        """One entry for each result of ``call``, with the input's ``name`` and ``target`` node."""
+        return self._record.inputs
+
+    @property
+    def location(self) -> Location | None:
+        """The user's line that made the node, if it ran inside the trace."""
+        return self._record.location
+
+    @property
+    def saved(self) -> dict[str, Any]:
+        """Copies of the tensors, and the settings, that the forward pass left for this node."""
+        stored = self._trace._stored
+        if stored is not None:
+            return dict(stored.get(self.id, {}))
+        return {} if self._record.kind == "untracked" else saved_contents(self._live)
+
+    @property
+    def incoming(self) -> Tensors:
+        """The gradient that really arrived for each output. Empty if no pass came here."""
+        return self._gradients(0)
+
+    @property
+    def outgoing(self) -> Tensors:
+        """The gradient that really left along each edge. Empty if the node never ran."""
+        return self._gradients(1)
+
+    @property
+    def derivative(self) -> Derivative:
+        """The formula for each input, and where torch keeps it."""
+        from autograd_lens.backward.derivatives import describe
+
+        return describe(self._live)
+
+    def call(self, *grads: Tensor | None, create_graph: bool = False) -> Tensors:
+        """Run the node, and return what the engine would pass along each of its edges.
+
+        Takes one gradient for each output of the forward operation (default: ones). It uses the
+        values of the time of the traced backward pass, runs no hooks and never writes ``.grad``.
+        """
+        live = self._live
+        return call_node(live, grads or ones_for(live), create_graph)
+
+    def code(self) -> Code:
+        """The source of a Python function made of the operators that this node runs."""
+        from autograd_lens.backward.code import node_code
+
+        return node_code(self._live)
+
+    def check(self) -> Check:
+        """Compare the node with finite differences of its forward operation, in float64."""
+        from autograd_lens.backward.check import check_node
+
+        return check_node(self._live)
+
+    def jacobian(self, input: int = 0, output: int = 0) -> Tensor:
+        """d output / d input, with the output's axes first."""
+        from autograd_lens.backward.jacobian import jacobian
+
+        return jacobian(self._live, input, output)
+
+    def touches(self, element: Any, output: int = 0) -> Tensors:
+        """For each input, a mask of the elements that one output element sends gradient to."""
+        from autograd_lens.backward.jacobian import touches
+
+        return touches(self._live, element, output)
+
+    def __repr__(self) -> str:
+        place = f" at {self.location}" if self.location else ""
+        return f"<Node {self.id}: {self.name}{place}>"
+
+    @property
+    def _live(self) -> LiveNode:
+        box = self._trace._open().description.boxes[self.id]
+        if isinstance(box, Op):
+            raise UnavailableError(
+                f"Autograd did not record {self.name}, so it has no backward node to run."
+            )
+        return box
+
+    def _value(self, slot: int = 0) -> Tensor:
+        box = self._trace._open().description.boxes[self.id]
+        value = (dict(enumerate(box.outputs)) if isinstance(box, Op) else box.values or {}).get(
+            slot
+        )
+        if value is None:
+            raise UnavailableError(
+                f"The lens did not see the result of {self.name}: it was made inside one of "
+                "torch's functions, or outside the trace."
+            )
+        return value_then(value).clone()
+
+    def _gradients(self, side: int) -> Tensors:
+        passes = self._trace._open().recording.passes
+        if self._record.backward_pass is None:
+            return ()
+        found = gradients_of(passes[self._record.backward_pass], self._live)[side]
+        return tuple(None if each is None else each.clone() for each in found)

@@ -1,0 +1,69 @@
+"""Carries gradients through a graph in the engine's order."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from autograd_lens.backward.seeds import filled
+from autograd_lens.capture.nodes import LiveNode
+
+if TYPE_CHECKING:
+    from autograd_lens.backward.calling import Outcome, Tensors
+
+Start = tuple[LiveNode, int, Tensor | None]
+"""A root, its slot, and its gradient, where None stands for ones."""
+
+
+def propagate(
+    starts: Sequence[Start], run: Callable[[LiveNode, Tensors], Outcome]
+) -> Iterator[tuple[LiveNode, Tensors, Outcome]]:
+    """Yield each node with what arrived and what it sent. Of the ready nodes, the newest runs."""
+    waiting = _dependencies([node for node, _, _ in starts])
+    buffers: dict[LiveNode, list[Tensor | None]] = {}
+
+    def add(node: LiveNode, slot: int, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            buffer = buffers.setdefault(node, [None] * len(node.expected))
+            earlier = buffer[slot]
+            buffer[slot] = gradient if earlier is None else earlier + gradient
+
+    for node, slot, seed in starts:
+        expected = node.expected[slot]
+        assert expected is not None
+        add(node, slot, filled(expected, 1) if seed is None else seed.to(expected.dtype))
+    tickets = count()
+    ready = [(-node.sequence, next(tickets), node) for node in buffers if not waiting[node]]
+    heapq.heapify(ready)
+    while ready:
+        node = heapq.heappop(ready)[2]
+        incoming = tuple(buffers.pop(node, None) or [None] * len(node.expected))
+        outcome = run(node, incoming)
+        yield node, incoming, outcome
+        for (target, slot), gradient in zip(node.edges, outcome.gradients, strict=True):
+            if target is not None:
+                add(target, slot, gradient)
+        beside = {id(target.variable): target for target in node.side_edges}
+        for leaf, gradient in outcome.side_gradients:
+            if id(leaf) in beside:
+                add(beside[id(leaf)], 0, gradient)
+        for target in node.targets:
+            waiting[target] -= 1
+            if not waiting[target]:
+                heapq.heappush(ready, (-target.sequence, next(tickets), target))
+
+
+def _dependencies(roots: list[LiveNode]) -> dict[LiveNode, int]:
+    counts = dict.fromkeys(roots, 0)
+    unvisited = list(counts)
+    while unvisited:
+        for target in unvisited.pop().targets:
+            if target not in counts:
+                counts[target] = 0
+                unvisited.append(target)
+            counts[target] += 1
+    return counts

@@ -1,0 +1,95 @@
+"""A whole backward pass by the lens: for code that ran none, and for gradients not kept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+
+from torch import Tensor
+
+from autograd_lens.backward.calling import Outcome, Tensors, run_node
+from autograd_lens.backward.ordering import Start, propagate
+from autograd_lens.backward.rerun import agrees
+from autograd_lens.capture.keeping import Budget
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.passes import Gradients, Pass
+from autograd_lens.errors import LensError, UnavailableError
+
+
+def starts_of(recorded: Pass) -> list[Start]:
+    pairs = zip(recorded.roots, recorded.seeds, strict=True)
+    return [(node, slot, seed) for (node, slot), seed in pairs]
+
+
+def replay(starts: Sequence[Start]) -> Iterator[tuple[LiveNode, Tensors, Outcome]]:
+    return propagate(starts, run_node)
+
+
+def run_own_pass(own: Pass) -> None:
+    """Fill in a pass that the user's code never ran. Like the engine, it stops at an error."""
+    budget = Budget()
+
+    def keep(tensors: Tensors) -> Gradients:
+        return tuple(None if each is None else budget.keep(each) for each in tensors)
+
+    def run(node: LiveNode, incoming: Tensors) -> Outcome:
+        own.incoming[node] = keep(incoming)
+        started = perf_counter()
+        outcome = run_node(node, incoming)
+        if not node.is_leaf:
+            own.seconds[node] = perf_counter() - started
+            own.outgoing[node] = keep(outcome.gradients)
+        elif node.leaf is not None and (kept := own.incoming[node][0]) is not None:
+            node.leaf.reached = True
+            node.leaf.moved |= kept.summary is None or kept.summary.state != "zero"
+        return outcome
+
+    try:
+        for _ in propagate(starts_of(own), run):
+            pass
+    except LensError as error:
+        own.error = error
+
+
+def gradients_of(recorded: Pass, node: LiveNode) -> tuple[Tensors, Tensors]:
+    """The gradients that really entered and left a node. They must not be written to."""
+    records = recorded.incoming.get(node, ()), recorded.outgoing.get(node, ())
+    if all(_is_whole(each) for each in records):
+        return _copies(records[0]), _copies(records[1])
+
+    def run(current: LiveNode, incoming: Tensors) -> Outcome:
+        # What was kept includes the work of the user's hooks, so it comes first.
+        arrived, sent = recorded.incoming.get(current), recorded.outgoing.get(current)
+        if current is not node and not current.side_edges and (sent is None or _is_whole(sent)):
+            return Outcome(_copies(sent) if sent else (None,) * len(current.edges), [])
+        return run_node(current, _copies(arrived) if arrived and _is_whole(arrived) else incoming)
+
+    if _is_whole(records[0]):
+        found = _copies(records[0]), run_node(node, _copies(records[0])).gradients
+    else:
+        steps = propagate(starts_of(recorded), run)
+        found = next((arrived, out.gradients) for each, arrived, out in steps if each is node)
+    return _confirmed(node, records[0], found[0]), _confirmed(node, records[1], found[1])
+
+
+def _is_whole(gradients: Gradients) -> bool:
+    return all(each is None or each.copy is not None for each in gradients)
+
+
+def _copies(gradients: Gradients) -> Tensors:
+    return tuple(None if each is None else each.copy for each in gradients)
+
+
+def _confirmed(node: LiveNode, records: Gradients, recomputed: Tensors) -> Tensors:
+    found: list[Tensor | None] = []
+    for record, tensor in zip(records, recomputed, strict=False):
+        if record is None or record.copy is not None:
+            found.append(record.copy if record else None)
+        elif tensor is not None and agrees(record.summary, tensor):
+            found.append(tensor)
+        else:
+            raise UnavailableError(
+                f"The gradient at {node.name} was too large to keep, and computing it again gives "
+                "another one, as happens when a hook changed it. Trace a smaller input."
+            )
+    return tuple(found)

@@ -1,0 +1,153 @@
+"""Runs a recorded forward call again, on copies of its inputs."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autograd_lens.backward.sandbox import sandboxed
+from autograd_lens.capture.flow import Op, Value
+from autograd_lens.capture.functions import WRITES_LINEARLY
+from autograd_lens.capture.keeping import summary_of
+from autograd_lens.capture.nodes import LiveNode, next_sequence_number, nodes_between, nodes_made_by
+from autograd_lens.capture.operations import tensors_in
+from autograd_lens.capture.scratch import neutral_modes, random_state_restored, value_then
+from autograd_lens.errors import LensError, UnavailableError
+from autograd_lens.graph.records import Summary
+
+
+@dataclass(slots=True)
+class Rerun:
+    result: Any
+    outputs: list[Tensor]
+    """The tensors in the result, then the inputs that the call wrote to."""
+    grad_fns: list[Any]
+    """The nodes that the call made, oldest first."""
+    first_sequence: int
+
+
+def kept_inputs(op: Op, attached: bool = False) -> list[Tensor]:
+    """A tensor for each of ``op.inputs``: new leaves, or ``attached`` to the user's graph."""
+    made: dict[Value, Tensor] = {}
+    with neutral_modes(grad=True):
+        for value in dict.fromkeys(op.inputs):
+            if attached and value.tied is not None:
+                made[value] = value.tied
+                continue
+            try:
+                copy = value_then(value).clone()
+            except UnavailableError:
+                if not (op.name in WRITES_LINEARLY and value.is_float):
+                    raise
+                copy = torch.zeros(value.shape, dtype=value.dtype, device=value.device)
+            made[value] = copy.requires_grad_(value.requires_grad)
+    return [made[value] for value in op.inputs]
+
+
+def rerun(op: Op, inputs: list[Tensor] | None = None, autocast: bool = True) -> Rerun:
+    """Repeat ``op`` on ``inputs``, one for each of ``op.inputs``, which it leaves as they are."""
+    if op.func is None or op.name in ("backward", "grad"):
+        raise UnavailableError(f"The call of {op.name} cannot be run again.")
+    given = dict(zip(op.inputs, kept_inputs(op) if inputs is None else inputs, strict=True))
+    setting = op.setting
+    start = setting.random_state if setting else None
+    with ExitStack() as stack:
+        stack.enter_context(neutral_modes(grad=True))
+        stack.enter_context(random_state_restored({value.device for value in op.inputs}, start))
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        for value in given:
+            if value in op.written or op.is_function:
+                given[value] = _writable(given[value], op if value is op.inputs[0] else None)
+        for kind, dtype in setting.autocast.items() if setting and autocast else ():
+            stack.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
+        args = _filled(op.args, given)
+        kwargs = {key: _filled(each, given) for key, each in (op.kwargs or {}).items()}
+        first = next_sequence_number()
+        if op.is_function:
+            with sandboxed(setting, list(given.values())):
+                result = op.func.apply(*args, **kwargs)
+        else:
+            result = op.func(*args, **kwargs)
+        outputs = tensors_in(result)
+        written = [given[value] for value in op.written]
+        outputs += [each for each in written if not any(each is other for other in outputs)]
+        ends = [each.grad_fn for each in outputs]
+        return Rerun(result, outputs, nodes_between(ends, first, next_sequence_number()), first)
+
+
+def rebuild(node: LiveNode, attached: bool) -> Any:
+    """A new grad_fn that computes what ``node`` computed, for a node that can't be used itself."""
+    op = node.op
+    assert op is not None
+    try:
+        again = rerun(op, kept_inputs(op, attached))
+    except LensError:
+        raise
+    except Exception as error:
+        raise UnavailableError(
+            f"Running {op.name} again for {node.name} raised: {error}"
+        ) from error
+    if op.name not in WRITES_LINEARLY and not _same_results(op, again):
+        raise UnavailableError(
+            f"{node.name} no longer has its saved values, and running {op.name} again gives "
+            "another result than it did in the trace. Trace the code again."
+        )
+    name = node.grad_fn.name()
+    before = [each for each in nodes_made_by(op) if each.name() == name]
+    after = [each for each in again.grad_fns if each.name() == name]
+    if len(before) != len(after) or node.grad_fn not in before:
+        raise UnavailableError(
+            f"{node.name} no longer has its saved values, and running {op.name} again builds "
+            "another graph than it did in the trace."
+        )
+    return after[before.index(node.grad_fn)]
+
+
+def agrees(recorded: Summary | None, tensor: Tensor) -> bool:
+    """Whether a recomputed tensor is the recorded one, as far as statistics can tell."""
+    if recorded is None:
+        return True
+    new = summary_of(tensor)
+    if (new.count, new.nans, new.infs) != (recorded.count, recorded.nans, recorded.infs):
+        return False
+    if math.isnan(recorded.norm) or not (tensor.is_floating_point() or tensor.is_complex()):
+        return True
+    tolerance = min(0.05, torch.finfo(tensor.dtype).eps ** 0.5) * recorded.norm
+    pairs = ((new.norm, recorded.norm), (new.min, recorded.min), (new.max, recorded.max))
+    return all(a == b or abs(a - b) <= tolerance for a, b in pairs)
+
+
+def _same_results(op: Op, again: Rerun) -> bool:
+    recorded = [value for value in op.outputs if value.requires_grad]
+    fresh = [tensor for tensor in again.outputs if tensor.requires_grad]
+    return len(recorded) != len(fresh) or all(
+        agrees(value.summary, tensor) for value, tensor in zip(recorded, fresh, strict=True)
+    )
+
+
+def _writable(tensor: Tensor, writer: Op | None) -> Tensor:
+    """A copy that may be changed in place, as a view of the recorded shape if it was a view."""
+    view = writer.setting.view if writer and writer.setting else None
+    if view is None:
+        return tensor.clone()
+    base_shape, base_strides, *geometry = view
+    base = tensor.new_empty_strided(base_shape, base_strides).zero_()
+    base.as_strided(*geometry).copy_(tensor)
+    if not base.requires_grad:
+        # The rest of the base may have had a gradient, though this part takes none.
+        base += base.new_zeros((), requires_grad=True)
+    return base.as_strided(*geometry)
+
+
+def _filled(template: Any, given: dict[Value, Tensor]) -> Any:
+    if isinstance(template, Value):
+        return given[template]
+    if type(template) in (list, tuple):
+        return type(template)(_filled(each, given) for each in template)
+    return template

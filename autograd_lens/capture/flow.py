@@ -1,0 +1,209 @@
+"""The forward data flow, including all that autograd does not track."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from autograd_lens.capture.frames import Call
+from autograd_lens.capture.keeping import UNREADABLE, Kept
+from autograd_lens.capture.sources import Site
+from autograd_lens.graph.records import Location, Summary
+
+ALIAS_WRITE = "write through an alias"
+OPTIMIZER_STEP = "optimizer step"
+ARRAY = "array"
+
+
+class Memory:
+    """A storage that several tensors may share, and the last value written into it."""
+
+    __slots__ = ("write",)
+
+    def __init__(self) -> None:
+        self.write: Value | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Leaf:
+    """A parameter, or another leaf that required a gradient, through all its in-place changes."""
+
+    first: Value
+    latest: Value
+    is_parameter: bool
+    name: str = ""
+    tensor: Tensor | None = None
+    """Set when the trace ends, if the tensor is still alive."""
+    module: nn.Module | None = None
+    named_by_user: bool = False
+    """A variable or a module held it when the trace ended."""
+    reached: bool = False
+    """Some pass, kept or not, brought it a gradient."""
+    moved: bool = False
+    """Some pass, kept or not, brought it a gradient other than zero."""
+
+
+class Value:
+    """One state of one tensor. An in-place change makes a new value."""
+
+    __slots__ = (
+        "device",
+        "dtype",
+        "grad_fn",
+        "kept",
+        "leaf",
+        "memory",
+        "name",
+        "producer",
+        "ref",
+        "requires_grad",
+        "seen_write",
+        "shape",
+        "slot",
+        "tied",
+        "version",
+    )
+
+    def __init__(
+        self, tensor: Tensor, ref: Callable[[], Tensor | None], producer: Op | None, memory: Memory
+    ) -> None:
+        self.ref = ref
+        self.producer = producer
+        self.memory = memory
+        self.seen_write = memory.write
+        self.shape = shape_of(tensor)
+        self.dtype = tensor.dtype
+        self.device = tensor.device
+        self.requires_grad = tensor.requires_grad
+        self.version = version_of(tensor)
+        self.grad_fn: Any = None
+        self.slot = 0
+        self.leaf: Leaf | None = None
+        self.kept: Kept = UNREADABLE
+        self.tied: Tensor | None = None
+        """A copy that is still attached to the graph, for operations that must be run again."""
+        self.name = ""
+
+    @property
+    def summary(self) -> Summary | None:
+        return self.kept.summary
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.is_floating_point or self.dtype.is_complex
+
+    @property
+    def label(self) -> str:
+        return (self.leaf.name if self.leaf else "") or self.name
+
+
+@dataclass(slots=True)
+class Switch:
+    """What turned gradients off."""
+
+    how: str
+    site: Site | None
+
+
+@dataclass(slots=True)
+class Setting:
+    """What a call needs, besides its arguments, to be run again."""
+
+    random_state: dict[torch.device, Tensor]
+    autocast: dict[str, torch.dtype]
+    view: tuple[Any, ...] | None = None
+    """For a write into a view: the base's shape and strides, then the view's, then its offset."""
+    captured: dict[int, tuple[Tensor, Value]] = field(default_factory=dict)
+    """For a custom Function: tensors that it used without being given them."""
+    training: dict[nn.Module, bool] = field(default_factory=dict)
+    result_slots: tuple[Value | None, ...] = ()
+    """For a custom Function: its results in order, with None for what is no tensor."""
+
+
+class Op:
+    """One call of a torch function or of a custom Function."""
+
+    __slots__ = (
+        "args",
+        "call",
+        "enclosing",
+        "error",
+        "escaped",
+        "first_sequence",
+        "func",
+        "index",
+        "inputs",
+        "kwargs",
+        "last_sequence",
+        "module",
+        "name",
+        "outputs",
+        "setting",
+        "site",
+        "sources",
+        "switch",
+        "written",
+    )
+
+    def __init__(self, name: str, func: Any, site: Site | None) -> None:
+        self.name = name
+        self.func = func
+        self.site = site
+        self.index = -1
+        self.call: Call | None = None
+        self.module: nn.Module | None = None
+        self.args: tuple[Any, ...] = ()
+        """The arguments, with a Value in the place of each tensor."""
+        self.kwargs: dict[str, Any] | None = None
+        self.inputs: list[Value] = []
+        self.sources = self.inputs
+        """The inputs whose numbers the result depends on, not merely their shape or dtype."""
+        self.outputs: list[Value] = []
+        self.written: tuple[Value, ...] = ()
+        """The inputs that it changed in place."""
+        self.switch: Switch | None = None
+        """None if gradients were on."""
+        self.enclosing: Op | None = None
+        """The custom Function in whose ``forward`` it ran."""
+        self.escaped: Any = None
+        """What left torch: a number, a list of numbers, or ``ARRAY``."""
+        self.first_sequence = self.last_sequence = 0
+        self.setting: Setting | None = None
+        self.error: BaseException | None = None
+
+    @property
+    def location(self) -> Location | None:
+        return self.site.location if self.site else None
+
+    @property
+    def is_function(self) -> bool:
+        """Whether this is a custom Function, whose class is then ``func``."""
+        return isinstance(self.func, type) and issubclass(self.func, torch.autograd.Function)
+
+    def arguments(self) -> Iterator[Any]:
+        """Every argument, with lists and tuples flattened."""
+        waiting = [*self.args, *(self.kwargs or {}).values()][::-1]
+        while waiting:
+            argument = waiting.pop()
+            if isinstance(argument, list | tuple):
+                waiting.extend(reversed(argument))
+            else:
+                yield argument
+
+
+def version_of(tensor: Tensor) -> int:
+    try:
+        return tensor._version
+    except RuntimeError:  # Inference tensors count no versions.
+        return -1
+
+
+def shape_of(tensor: Any) -> tuple[int, ...]:
+    try:
+        return tensor.shape
+    except RuntimeError:  # Nested and uninitialised tensors have no shape.
+        return ()

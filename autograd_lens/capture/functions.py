@@ -1,0 +1,96 @@
+"""What the recorder must know about torch's functions beyond what it can observe."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Role(Enum):
+    COMPUTE = auto()
+    METADATA = auto()
+    ESCAPE = auto()
+    BACKWARD = auto()
+    GRAD_MODE = auto()
+    GRAD_READ = auto()
+
+
+class Traits(NamedTuple):
+    name: str
+    role: Role
+    in_place: bool
+    sources: slice | None
+    """Which tensor arguments lend their numbers to the result. None means all."""
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_METADATA = _names(
+    "size dim ndimension numel nelement stride storage_offset element_size data_ptr get_device "
+    "is_contiguous is_floating_point is_complex is_inference __len__ __repr__ __format__ __hash__ "
+    "__dir__ untyped_storage storage register_hook register_post_accumulate_grad_hook retain_grad "
+    "_is_view has_names set_grad"
+)
+_TENSOR_PROPERTIES = _names("data T mT H mH real imag")
+_ESCAPES = _names(
+    "item tolist numpy __array__ __float__ __int__ __index__ __complex__ __bool__ __dlpack__"
+)
+_SHAPE_ONLY = _names(
+    "zeros_like ones_like empty_like full_like rand_like randn_like randint_like new_zeros "
+    "new_ones new_empty new_full new_empty_strided"
+)
+_FIRST_ONLY = _names("type_as view_as expand_as reshape_as resize_as_ to")
+_OVERWRITES = _names(
+    "copy_ fill_ zero_ normal_ uniform_ bernoulli_ random_ exponential_ constant_ set_data set_ "
+    "kaiming_uniform_ kaiming_normal_ new_tensor new"
+)
+REWIRING = _names("set_data set_requires_grad requires_grad_ detach_")
+"""Calls that change a tensor without counting a version."""
+UPDATES_STATISTICS = _names("batch_norm instance_norm")
+"""Calls that write their running statistics without counting a version."""
+WRITES_LINEARLY = _names("__setitem__ copy_ fill_ zero_ add_ sub_ neg_")
+"""In-place calls whose backward needs none of their floating-point arguments."""
+
+_BACKWARDS = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+
+
+def traits_of(func: Any) -> Traits:
+    name = getattr(func, "__name__", type(func).__name__)
+    role = Role.COMPUTE
+    if name == "__get__":
+        name = _property_name(func)
+        if name not in _TENSOR_PROPERTIES:
+            role = Role.GRAD_READ if name == "grad" else Role.METADATA
+    elif name == "__set__":
+        name = "set_" + _property_name(func)
+    if name in _METADATA:
+        role = Role.METADATA
+    elif name in _ESCAPES:
+        role = Role.ESCAPE
+    elif name == "_set_grad_enabled":
+        role = Role.GRAD_MODE
+    elif func in _BACKWARDS:
+        role = Role.BACKWARD
+    sources = None
+    if name in _SHAPE_ONLY:
+        sources = slice(0)
+    elif name in _FIRST_ONLY:
+        sources = slice(1)
+    elif name in _OVERWRITES:
+        sources = slice(1, None)
+    in_place = name in ("__setitem__", "__ipow__") or (name[-1:] == "_" and name[-2:] != "__")
+    return Traits(name, role, in_place and name not in REWIRING, sources)
+
+
+def _property_name(accessor: Any) -> str:
+    descriptor = accessor.__self__
+    return getattr(descriptor, "__name__", None) or descriptor.fget.__name__
+
+
+def plain_name(name: str) -> str:
+    """A function's name as a person writes it: ``getitem`` for ``__getitem__``."""
+    return name[2:-2] if name.startswith("__") and name.endswith("__") else name

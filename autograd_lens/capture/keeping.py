@@ -1,0 +1,101 @@
+"""Copies and statistics of tensors, within a memory budget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from autograd_lens.errors import UnavailableError
+from autograd_lens.graph.records import Summary
+from autograd_lens.ops.statistics import measure
+
+MIB = 1 << 20
+SMALL_BYTES = 1 << 14
+_PLAIN_TYPES = (Tensor, nn.Parameter)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Hide the lens's own work from the user's modes, and from any trace that is running."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def has_values(tensor: Tensor) -> bool:
+    """Whether the tensor's numbers can be read without running the user's code."""
+    if type(tensor) not in _PLAIN_TYPES and (
+        type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+        or nn.parameter.is_lazy(tensor)
+    ):
+        return False
+    return not (tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_mkldnn)
+
+
+def byte_count(tensor: Tensor) -> int:
+    return tensor.numel() * tensor.element_size()
+
+
+def summary_of(tensor: Tensor) -> Summary:
+    with unobserved():
+        return Summary(*measure(tensor.detach()).result())
+
+
+class Kept:
+    """A tensor as it was: a copy where the budget allowed, and its statistics in any case."""
+
+    __slots__ = ("_measurement", "_summary", "copy")
+
+    def __init__(self, copy: Tensor | None, measurement: Any = None) -> None:
+        self.copy = copy
+        self._measurement = measurement
+        self._summary: Summary | None = None
+
+    @property
+    def summary(self) -> Summary | None:
+        """None for a tensor without readable values, such as a meta tensor."""
+        if self._summary is None:
+            if self._measurement is not None:
+                self._summary = Summary(*self._measurement.result())
+                self._measurement = None
+            elif self.copy is not None:
+                self._summary = Summary(*measure(self.copy).result())
+        return self._summary
+
+
+UNREADABLE = Kept(None)
+
+
+class Budget:
+    """Decides what is copied. Small tensors have a share that large ones cannot use up."""
+
+    def __init__(self, small: int = 32 * MIB, large: int = 16 * MIB) -> None:
+        self._shares = (small, large)
+        self._small, self._large = small, large
+
+    def renew(self) -> None:
+        self._small, self._large = self._shares
+
+    def allows(self, size: int) -> bool:
+        if size <= SMALL_BYTES and size <= self._small:
+            self._small -= size
+            return True
+        if size <= self._large:
+            self._large -= size
+            return True
+        return False
+
+    def keep(self, tensor: Tensor) -> Kept:
+        if not has_values(tensor):
+            return UNREADABLE
+        if tensor.requires_grad:
+            tensor = tensor.detach()
+        if self.allows(byte_count(tensor)):
+            return Kept(tensor.clone())
+        try:
+            return Kept(None, measure(tensor))
+        except UnavailableError:
+            return UNREADABLE

@@ -1,0 +1,115 @@
+"""Keeps a training loop's trace bounded: the latest step, and the first that went wrong."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from autograd_lens.capture.flow import Op, Value
+from autograd_lens.capture.keeping import UNREADABLE
+from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.recording import Recording
+from autograd_lens.graph.records import GradientState, StepRecord
+
+
+def admit(recording: Recording, new: Pass) -> None:
+    """Add a finished pass, in place of the last one from the same call."""
+    assert new.op is not None
+    if not recording.steps:
+        recording.first_pass_index = new.op.index
+    key = _call_stack(new.op)
+    earlier = recording.latest_pass.get(key)
+    recording.latest_pass[key] = new
+    recording.passes.append(new)
+    if earlier is not None:
+        assert earlier.op is not None
+        new.step, new.window_start = earlier.step + 1, earlier.op.index + 1
+    norm, state = _note_leaves(recording, new)
+    recording.steps.append(StepRecord(new.location, new.step, norm, state))
+    if new.error is not None or state in ("zero", "non-finite"):
+        recording.first_faulty.setdefault("error" if new.error else state, new)
+    if not new.create_graph:
+        recording.values.budget.renew()
+        recording.values.rerun_budget.renew()
+    if earlier is not None and earlier not in recording.first_faulty.values():
+        recording.passes.remove(earlier)
+        # A differentiable gradient is a part of some later loss, not a step of training.
+        if not new.create_graph:
+            _drop_operations(recording, spent=_drop_nodes(recording))
+
+
+def _call_stack(op: Op) -> tuple[Any, ...]:
+    sites, call = [op.site], op.call
+    while call is not None:
+        sites.append(call.site)
+        call = call.parent
+    return tuple((id(site.code), site.line) for site in sites if site is not None)
+
+
+def _note_leaves(recording: Recording, new: Pass) -> tuple[float, GradientState]:
+    """The size and state of all leaves' gradients together."""
+    assert new.op is not None
+    summaries = []
+    for node, gradients in new.incoming.items():
+        if node.is_leaf and gradients[0] is not None:
+            summary = gradients[0].summary
+            summaries.append(summary)
+            value = recording.values.known(node.variable)
+            if value is not None and value.leaf is not None:
+                value.leaf.reached = True
+                value.leaf.moved |= summary is None or summary.state != "zero"
+    if new.kind == "grad":
+        summaries = [value.summary for value in new.op.outputs]
+    known = [summary for summary in summaries if summary is not None]
+    if not known:
+        return math.nan, "none"
+    states = {summary.state for summary in known}
+    state: GradientState = (
+        "non-finite" if "non-finite" in states else "ok" if "ok" in states else "zero"
+    )
+    return math.hypot(*(each.norm for each in known if not math.isnan(each.norm))), state
+
+
+def _drop_nodes(recording: Recording) -> set[Any]:
+    """Returns the grad_fns of the dropped nodes that no later backward can use."""
+    kept = {node for each in recording.passes for node in each.nodes}
+    dropped = [node for node in recording.live.values() if node not in kept]
+    for node in dropped:
+        node.release()
+        del recording.live[node.grad_fn]
+    return {node.grad_fn for node in dropped if node.spent}
+
+
+def _drop_operations(recording: Recording, spent: set[Any]) -> None:
+    """Forget the operations that no kept pass, and no graph still to be used, consists of."""
+    windows = [(each.window_start, each.op.index) for each in recording.passes if each.op]
+    needed: set[Value] = set()
+    kept: list[Op] = []
+    for op in reversed(recording.ops):
+        if any(first <= op.index <= last for first, last in windows) or any(
+            _is_in_use(recording, value, needed, spent) for value in op.outputs
+        ):
+            needed.update(op.inputs)
+            kept.append(op)
+            continue
+        recording.forget_functions_of(op)
+        op.args, op.kwargs, op.setting, op.error = (), None, None, None
+        for value in op.outputs:
+            value.grad_fn = value.tied = None
+        for value in (*op.outputs, *(each for each in op.inputs if each.producer is None)):
+            is_current = value.ref() is not None and value.seen_write is value.memory.write
+            if value not in needed and not is_current:
+                value.kept = UNREADABLE
+        if op.index <= recording.first_pass_index:
+            kept.append(op)  # What ran before the loop may explain any step.
+        else:
+            op.inputs, op.sources, op.written = [], [], ()
+    recording.ops = kept[::-1]
+
+
+def _is_in_use(recording: Recording, value: Value, needed: set[Value], spent: set[Any]) -> bool:
+    if value.grad_fn is None:
+        return False
+    if value.grad_fn in recording.live:
+        return True
+    return value.grad_fn not in spent and (value in needed or value.ref() is not None)

@@ -1,0 +1,179 @@
+"""Turns one call into an Op: its inputs before it runs, its outputs and writes afterwards."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autograd_lens.capture.flow import ARRAY, OPTIMIZER_STEP, Memory, Op, Setting, Value, version_of
+from autograd_lens.capture.functions import REWIRING, UPDATES_STATISTICS, WRITES_LINEARLY, Traits
+from autograd_lens.capture.keeping import SMALL_BYTES, byte_count
+from autograd_lens.capture.values import ValueTable
+
+_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+_sequence_number = torch._C._autograd._get_sequence_nr
+
+
+def tensors_in(result: Any) -> list[Tensor]:
+    if isinstance(result, Tensor):
+        return [result]
+    if isinstance(result, list | tuple):
+        return [tensor for each in result for tensor in tensors_in(each)]
+    return []
+
+
+def random_state(devices: set[torch.device]) -> dict[torch.device, Tensor]:
+    states = {torch.device("cpu"): torch.get_rng_state()}
+    for device in devices:
+        backend = getattr(torch, device.type, None)
+        if device.type != "cpu" and hasattr(backend, "get_rng_state"):
+            states[device] = torch.get_device_module(device).get_rng_state(device)
+    return states
+
+
+def read_inputs(
+    table: ValueTable, op: Op, traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Tensor]:
+    """Fill in what is known before the call. Returns the tensors behind ``op.inputs``."""
+    tensors: list[Tensor] = []
+    op.args = tuple([table.template(each, tensors, op.inputs) for each in args])
+    if kwargs:
+        op.kwargs = {key: table.template(each, tensors, op.inputs) for key, each in kwargs.items()}
+    if traits.sources is not None:
+        op.sources = op.inputs[traits.sources]
+    if op.enclosing is not None:
+        _note_captured(table, op, tensors)
+    elif op.switch is None and tensors:
+        writes = traits.in_place or bool(kwargs and kwargs.get("inplace"))
+        hides_saved = (writes and (op.name == "__setitem__" or tensors[0]._is_view())) or (
+            _saved_tensor_hooks(True) is not None
+        )
+        if op.is_function or (hides_saved and any(value.requires_grad for value in op.inputs)):
+            _prepare_rerun(table, op, tensors, writes)
+    if op.setting is None and (op.is_function or torch._C._is_any_autocast_enabled()):
+        op.setting = Setting({}, _autocast(op))
+    op.first_sequence = _sequence_number()
+    return tensors
+
+
+def read_outputs(
+    table: ValueTable, op: Op, traits: Traits, tensors: list[Tensor], result: Any
+) -> None:
+    """Fill in what the call made and what it changed."""
+    op.last_sequence = _sequence_number()
+    changed = _changed_inputs(op, traits, tensors)
+    for tensor in tensors_in(result):
+        if not any(tensor is each for each in tensors):
+            op.outputs.append(table.add(tensor, op, _memory_for(tensor, tensors, op)))
+    for tensor, earlier in changed:
+        rewired = op.name in REWIRING
+        memory = op.inputs[-1].memory if op.name == "set_data" else earlier.memory
+        value = table.add(tensor, op, memory, earlier, settled=op.switch is None)
+        if not rewired:
+            memory.write = value.seen_write = value
+            op.written += (earlier,)
+        op.outputs.append(value)
+    if op.last_sequence > op.first_sequence and op.switch is None:
+        for tensor, value in zip(tensors, op.inputs, strict=True):
+            unsettled = value.requires_grad and value.grad_fn is None and value.leaf is None
+            if unsettled and value in op.sources and value not in op.written:
+                table.settle(value, tensor)
+    if op.is_function and op.setting is not None:
+        results = result if isinstance(result, tuple) else (result,)
+        op.setting.result_slots = tuple(
+            table.known(each) if isinstance(each, Tensor) else None for each in results
+        )
+
+
+def note_update(table: ValueTable, op: Op, before: list[tuple[Tensor, int]]) -> None:
+    """Record only which trainable tensors an optimizer's call wrote."""
+    op.name, op.func = OPTIMIZER_STEP, None
+    for tensor, version in before:
+        earlier = table.known(tensor)
+        if earlier is None or version_of(tensor) == version:
+            continue
+        value = table.add(tensor, op, earlier.memory, earlier)
+        earlier.memory.write = value.seen_write = value
+        op.written += (earlier,)
+        op.outputs.append(value)
+
+
+def _changed_inputs(op: Op, traits: Traits, tensors: list[Tensor]) -> list[tuple[Tensor, Value]]:
+    changed = []
+    for position, tensor in enumerate(tensors):
+        value = op.inputs[position]
+        version = version_of(tensor)
+        if version != value.version:
+            # A view of the written tensor shares its counter, but is not what the call wrote.
+            if not any(value.memory is other.memory for _, other in changed):
+                changed.append((tensor, value))
+        elif position == 0:
+            rewired = op.name == "set_data" or tensor.requires_grad != value.requires_grad
+            if rewired or (version < 0 and traits.in_place):
+                changed.append((tensor, value))
+        elif op.name in UPDATES_STATISTICS and _is_running_statistic(op, value):
+            changed.append((tensor, value))
+    return changed
+
+
+def _is_running_statistic(op: Op, value: Value) -> bool:
+    kwargs = op.kwargs or {}
+    if not (kwargs.get("training") or kwargs.get("use_input_stats")):
+        return False
+    statistics = (*op.args[1:3], kwargs.get("running_mean"), kwargs.get("running_var"))
+    return any(value is each for each in statistics)
+
+
+def _memory_for(tensor: Tensor, inputs: list[Tensor], op: Op) -> Memory:
+    if inputs and tensor.layout is torch.strided and inputs[0].layout is torch.strided:
+        if torch._C._is_alias_of(tensor, inputs[0]):
+            return op.inputs[0].memory
+    return Memory()
+
+
+def _prepare_rerun(table: ValueTable, op: Op, tensors: list[Tensor], writes: bool) -> None:
+    devices = {value.device for value in op.inputs}
+    linear = op.name in WRITES_LINEARLY
+    op.setting = Setting({} if linear else random_state(devices), _autocast(op))
+    base = tensors[0]._base
+    if writes and base is not None:
+        view = tensors[0]
+        offset = view.storage_offset() - base.storage_offset()
+        op.setting.view = (base.shape, base.stride(), view.shape, view.stride(), offset)
+    for tensor, value in zip(tensors, op.inputs, strict=True):
+        if not (linear and value.is_float):
+            table.keep_for_rerun(value, tensor)
+
+
+def _note_captured(table: ValueTable, op: Op, tensors: list[Tensor]) -> None:
+    function = op.enclosing
+    assert function is not None
+    setting = function.setting
+    if setting is None or function.switch is not None:
+        return
+    if op.module is not None:
+        setting.training[op.module] = op.module.training
+    for tensor, value in zip(tensors, op.inputs, strict=True):
+        made_inside = value.producer is not None and value.producer.enclosing is function
+        if not made_inside and value not in function.inputs and id(tensor) not in setting.captured:
+            setting.captured[id(tensor)] = (tensor, value)
+            if value.kept.copy is None:
+                table.keep_for_rerun(value, tensor)
+
+
+def _autocast(op: Op) -> dict[str, torch.dtype]:
+    kinds = {value.device.type for value in op.inputs}
+    return {
+        kind: torch.get_autocast_dtype(kind)
+        for kind in kinds
+        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    }
+
+
+def escaped_form(result: Any, source: Tensor) -> Any:
+    """What to remember of a value that left torch, to recognise it if it comes back."""
+    if isinstance(result, list):
+        return list(result) if byte_count(source) <= SMALL_BYTES else []
+    return result if isinstance(result, int | float | complex) else ARRAY

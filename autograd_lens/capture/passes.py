@@ -1,0 +1,152 @@
+"""Watches one backward pass of the user's: which gradient went where."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from torch import Tensor
+
+from autograd_lens.capture.flow import Op, Value, version_of
+from autograd_lens.capture.keeping import Budget, Kept, unobserved
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.saved import CopyCache, refuse_second_time, settle
+from autograd_lens.graph.records import Location, PassKind
+
+Gradients = tuple[Kept | None, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Pass:
+    kind: PassKind
+    op: Op | None
+    """The user's call. None for the lens's own pass."""
+    losses: list[Value]
+    """The tensors to differentiate, also those that have no graph."""
+    roots: list[tuple[LiveNode, int]] = field(default_factory=list)
+    seeds: list[Tensor | None] = field(default_factory=list)
+    """A copy of the gradient given for each root, or None for ones."""
+    nodes: list[LiveNode] = field(default_factory=list)
+    wanted: list[Value] | None = None
+    """The tensors whose gradients were asked for. None means all leaves."""
+    incoming: dict[LiveNode, Gradients] = field(default_factory=dict)
+    outgoing: dict[LiveNode, Gradients] = field(default_factory=dict)
+    """Holds exactly the backward nodes that ran to their end."""
+    seconds: dict[LiveNode, float] = field(default_factory=dict)
+    error: BaseException | None = None
+    create_graph: bool = False
+    guessed: bool = False
+    """The lens chose the roots itself, and nothing says that they are a loss."""
+    step: int = 0
+    window_start: int = 0
+    """Index of the first operation since the same call last ran."""
+
+    @property
+    def location(self) -> Location | None:
+        return self.op.location if self.op else None
+
+
+class Watch:
+    """The hooks on a graph while the user's backward pass runs through it."""
+
+    def __init__(self, watched: Pass, frees: bool) -> None:
+        self.failure: Exception | None = None
+        self.retains = frees and all(node.is_retainable for node in watched.nodes)
+        """Whether the graph must be retained although the user asked to free it."""
+        self._pass = watched
+        self._frees = frees
+        self._budget = Budget()
+        self._copies: CopyCache = {}
+        self._handles: list[Any] = []
+        self._fan_in: dict[LiveNode, int] = {}
+        self._in_flight: dict[LiveNode, tuple[Tensor, int, Kept]] = {}
+        self._clock = 0.0
+
+    def start(self) -> None:
+        fan_in, nodes = self._fan_in, self._pass.nodes
+        for node in nodes:
+            if node.is_leaf or node.is_custom:
+                # A custom backward may overwrite its gradient, and a leaf takes it away.
+                self._handles.append(node.grad_fn.register_prehook(partial(self._before, node)))
+            if not node.is_leaf:
+                node.look(self._copies, at_once=self._frees and not self.retains)
+                self._handles.append(node.grad_fn.register_hook(partial(self._after, node)))
+            for target, _ in node.edges:
+                if target is not None:
+                    fan_in[target] = fan_in.get(target, 0) + 1
+        self._clock = perf_counter()
+
+    def stop(self) -> None:
+        for handle in self._handles:
+            handle.remove()
+        self._in_flight.clear()
+        ran, location = self._pass.outgoing, self._pass.location
+        everything = []
+        for node in self._pass.nodes:
+            saved = node.saved or []
+            everything += saved
+            if node not in ran:
+                for each in saved:
+                    each.verify(node.grad_fn)
+            elif self._frees and not node.spent:
+                node.spent, node.spent_at = True, location
+                if self.retains:
+                    guarded = all([each.spend(location) for each in saved])
+                    if node.is_copy_slices or not guarded:
+                        node.grad_fn.register_prehook(refuse_second_time)
+        settle(everything, self._copies)
+
+    def _before(self, node: LiveNode, arriving: tuple[Tensor | None, ...]) -> None:
+        try:
+            with unobserved():
+                self._pass.incoming[node] = self._keep_arriving(node, arriving)
+        except Exception as error:
+            self.failure = error
+        self._clock = perf_counter()
+
+    def _after(
+        self,
+        node: LiveNode,
+        leaving: tuple[Tensor | None, ...],
+        arriving: tuple[Tensor | None, ...],
+    ) -> None:
+        watched = self._pass
+        watched.seconds[node] = perf_counter() - self._clock
+        watched.outgoing[node] = (None,) * len(node.edges)
+        try:
+            with unobserved():
+                if not node.is_custom:
+                    watched.incoming[node] = self._keep_arriving(node, arriving)
+                watched.outgoing[node] = self._keep_leaving(node, leaving)
+        except Exception as error:
+            self.failure = error
+        self._clock = perf_counter()
+
+    def _keep_leaving(self, node: LiveNode, leaving: tuple[Tensor | None, ...]) -> Gradients:
+        found: list[Kept | None] = []
+        previous, kept = None, None
+        for (target, _), gradient in zip(node.edges, leaving, strict=True):
+            if target is None or gradient is None:
+                found.append(None)
+                continue
+            if gradient is not previous or kept is None:
+                previous, kept = gradient, self._budget.keep(gradient)
+            found.append(kept)
+            # Holding a gradient that others are added to would stop the engine adding in place.
+            if self._fan_in[target] == 1:
+                self._in_flight[target] = (gradient, version_of(gradient), kept)
+        return tuple(found)
+
+    def _keep_arriving(self, node: LiveNode, arriving: tuple[Tensor | None, ...]) -> Gradients:
+        sent, version, kept = self._in_flight.pop(node, (None, 0, None))
+        found: list[Kept | None] = []
+        for gradient in arriving:
+            if gradient is None:
+                found.append(None)
+            elif gradient is sent and version_of(gradient) == version:
+                found.append(kept)
+            else:
+                found.append(self._budget.keep(gradient))
+        return tuple(found)

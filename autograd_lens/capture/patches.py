@@ -1,0 +1,174 @@
+"""The few places that a torch function mode cannot see, patched only while a trace runs."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+
+_FAST_PATH_MODULES = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+_MISSING = object()
+
+
+class Listener(Protocol):
+    busy: bool
+
+    def hidden_call(
+        self,
+        frame: FrameType,
+        name: str,
+        func: Any,
+        run: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+    ) -> Any: ...
+
+    def inference_mode(self, frame: FrameType, context: Any) -> None: ...
+
+    def module_added(self, frame: FrameType, module: nn.Module) -> None: ...
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.listeners: list[Listener] = []
+
+
+_thread = _ThreadState()
+_lock = threading.Lock()
+_undo = ExitStack()
+_users = 0
+
+
+def install(listener: Listener) -> None:
+    global _users
+    with _lock:
+        _thread.listeners.append(listener)
+        _users += 1
+        if _users == 1:
+            _patch_all()
+
+
+def uninstall(listener: Listener) -> None:
+    global _users
+    with _lock:
+        if listener in _thread.listeners:
+            _thread.listeners.remove(listener)
+            _users -= 1
+            if _users == 0:
+                _undo.close()
+
+
+def _listeners() -> list[Listener]:
+    if torch.compiler.is_compiling():
+        return []
+    return [listener for listener in _thread.listeners if not listener.busy]
+
+
+def _report(
+    frame: FrameType, name: str, func: Any, run: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
+    """Make a call that the mode would miss, under the eyes of every trace on this thread."""
+
+    def through(listeners: list[Listener], *args: Any, **kwargs: Any) -> Any:
+        if not listeners:
+            return run(*args, **kwargs)
+
+        def inner(*args: Any, **kwargs: Any) -> Any:
+            return through(listeners[1:], *args, **kwargs)
+
+        return listeners[0].hidden_call(frame, name, func, inner, args, kwargs)
+
+    return through(_listeners(), *args, **kwargs)
+
+
+def _replace(owner: type, name: str, replacement: Any) -> None:
+    original = vars(owner).get(name, _MISSING)
+    if original is _MISSING:
+        _undo.callback(delattr, owner, name)
+    else:
+        _undo.callback(setattr, owner, name, original)
+    setattr(owner, name, replacement)
+
+
+def _patch_all() -> None:
+    # Function.apply ends in super().apply, so this also catches `f = MyFunction.apply` from before.
+    function_base = torch.autograd.function._SingleLevelFunction
+    new_parameter = nn.Parameter.__new__
+    enter_inference = torch.inference_mode.__enter__
+
+    def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        run = super(function_base, cls).apply
+        return _report(sys._getframe(1), cls.__name__, cls, run, args, kwargs)
+
+    def parameter(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            return new_parameter(cls, *args, **kwargs)
+
+        return _report(sys._getframe(1), "Parameter", None, run, args, kwargs)
+
+    def variable(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            return type.__call__(cls, *args, **kwargs)
+
+        return _report(sys._getframe(1), "Variable", None, run, args, kwargs)
+
+    def inference(context: Any) -> None:
+        for listener in _listeners():
+            listener.inference_mode(sys._getframe(1), context)
+        enter_inference(context)
+
+    def module_added(parent: nn.Module, name: str, module: nn.Module) -> None:
+        for listener in _listeners():
+            listener.module_added(sys._getframe(1), module)
+
+    _replace(function_base, "apply", classmethod(apply))
+    _replace(nn.Parameter, "__new__", staticmethod(parameter))
+    _replace(type(torch.autograd.Variable), "__call__", variable)
+    _replace(torch.inference_mode, "__enter__", inference)
+    for module_type in _FAST_PATH_MODULES:
+        _replace(module_type, "forward", _FastPathForward(vars(module_type)["forward"]))
+    _undo.callback(nn.modules.module.register_module_module_registration_hook(module_added).remove)
+
+
+class _FastPathForward:
+    """Runs a module that has an inference fast path outside the mode, which would disable it."""
+
+    def __init__(self, forward: Callable[..., Any]) -> None:
+        self._forward = forward
+
+    def __get__(self, module: nn.Module | None, owner: type | None = None) -> Any:
+        forward = self._forward.__get__(module, owner)
+        if module is None or module.training or not _listeners():
+            return forward
+        if torch.is_grad_enabled() and all(each.requires_grad for each in module.parameters()):
+            return forward
+
+        def opaque(*args: Any, **kwargs: Any) -> Any:
+            def run(_: Any, *args: Any, **kwargs: Any) -> Any:
+                return _outside_modes(forward, args, kwargs)
+
+            weights = list(module.parameters())
+            name = type(module).__name__
+            return _report(sys._getframe(1), name, None, run, (weights, *args), kwargs)
+
+        return opaque
+
+
+def _outside_modes(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    stack = torch.overrides._get_current_function_mode_stack()
+    # Any mode of the user's disables the fast path with or without the lens.
+    if not all(mode in _thread.listeners for mode in stack):
+        return forward(*args, **kwargs)
+    for _ in stack:
+        torch._C._pop_torch_function_stack()
+    try:
+        return forward(*args, **kwargs)
+    finally:
+        for mode in stack:
+            torch._C._push_on_torch_function_stack(mode)

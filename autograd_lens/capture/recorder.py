@@ -1,0 +1,266 @@
+"""The torch function mode that sees each call, lets it run unchanged, and records it."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._C import DisableTorchFunction, _DisableTorchDispatch
+from torch.overrides import TorchFunctionMode, handle_torch_function
+
+from autograd_lens.capture import patches
+from autograd_lens.capture.backward_calls import BackwardCall
+from autograd_lens.capture.flow import Op, version_of
+from autograd_lens.capture.frames import Context, Stack
+from autograd_lens.capture.functions import Role, Traits, traits_of
+from autograd_lens.capture.keeping import unobserved
+from autograd_lens.capture.names import name_locals
+from autograd_lens.capture.operations import (
+    escaped_form,
+    note_update,
+    read_inputs,
+    read_outputs,
+    tensors_in,
+)
+from autograd_lens.capture.recording import GradRead, Recording
+from autograd_lens.capture.sources import Site
+from autograd_lens.capture.switches import Switches
+from autograd_lens.capture.tracebacks import make_relay
+
+OPERATION_LIMIT = 1_000_000
+_HANDLE_TORCH_FUNCTION = handle_torch_function.__code__
+_TRANSFORM_NOTE = (
+    "The inside of a torch.func transform or of torch.jit.trace is not recorded: "
+    "its nodes have no source lines."
+)
+
+
+class Recorder(TorchFunctionMode):
+    def __init__(self, recording: Recording, opener: FrameType | None) -> None:
+        super().__init__()
+        self.busy = False
+        """True inside a recorded call, whose own inner calls belong to it."""
+        self._recording = recording
+        self._table = recording.values
+        self._stack = Stack(opener, lambda variables: name_locals(self._table, variables))
+        self._switches = Switches(self._stack)
+        self._traits: dict[Any, Traits] = {}
+        self._function: Op | None = None
+        self._thread = threading.get_ident()
+        self._stopped = False
+
+    def start(self) -> None:
+        patches.install(self)
+        self.__enter__()
+
+    def stop(self) -> None:
+        self._stopped = True
+        try:
+            # The user may have left a mode of their own on top, as set_default_device does.
+            modes = [
+                torch._C._pop_torch_function_stack()
+                for _ in range(torch._C._len_torch_function_stack())
+            ]
+            for mode in reversed(modes):
+                if mode is not self:
+                    torch._C._push_on_torch_function_stack(mode)
+        finally:
+            patches.uninstall(self)
+        self._stack.close()
+        self._recording.called_modules = self._stack.modules
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_compiling():
+            return func(*args, **kwargs)
+        traits = self._traits.get(func)
+        if traits is None:
+            traits = self._traits[func] = traits_of(func)
+        frame = sys._getframe(1)
+        if frame.f_code is _HANDLE_TORCH_FUNCTION and frame.f_back and frame.f_back.f_back:
+            frame = frame.f_back.f_back
+        site = self._stack.site(frame)
+        relay = site.relay
+        if relay is None:
+            relay = site.relay = make_relay(site, frame.f_globals)
+        if traits.role is Role.METADATA or self.busy or not self._is_watching():
+            return relay(func, args, kwargs)
+        if traits.role is Role.GRAD_MODE:
+            self._guarded(self._switches.grad_mode, frame, *args)
+            return func(*args, **kwargs)
+        return self._record(frame, site, traits, func, func, relay, args, kwargs)
+
+    def hidden_call(
+        self,
+        frame: FrameType,
+        name: str,
+        func: Any,
+        run: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+    ) -> Any:
+        if not self._is_watching():
+            return run(*args, **kwargs)
+        traits = Traits(name, Role.COMPUTE, False, None)
+        return self._record(frame, self._stack.site(frame), traits, func, run, _call, args, kwargs)
+
+    def inference_mode(self, frame: FrameType, context: Any) -> None:
+        self._guarded(self._switches.inference_mode, frame, context)
+
+    def module_added(self, frame: FrameType, module: nn.Module) -> None:
+        site = self._guarded(self._stack.user_site, frame)
+        if site is not None and module is not None:
+            self._recording.built_at.setdefault(id(module), (module, site))
+
+    def _is_watching(self) -> bool:
+        if self._stopped or threading.get_ident() != self._thread:
+            return False
+        if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
+            self._recording.note(_TRANSFORM_NOTE)
+            self._recording.has_blind_spots = True
+            return False
+        return True
+
+    def _record(
+        self,
+        frame: FrameType,
+        site: Site,
+        traits: Traits,
+        func: Any,
+        run: Any,
+        relay: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        self.busy = True
+        enclosing = self._function
+        try:
+            try:
+                with DisableTorchFunction(), _DisableTorchDispatch():
+                    context = self._stack.context(frame)
+                    op = self._open(context, site, traits, func)
+                    state = self._before(op, context, traits, args, kwargs)
+            except Exception as failure:
+                self._fail(failure)
+            if self._stopped:
+                return relay(run, args, kwargs)
+            if traits.role is Role.BACKWARD:
+                kwargs = state.arguments(kwargs)
+            elif type(func) is torch.autograd.function.FunctionMeta:
+                self._function, self.busy = enclosing or op, False
+            result = None
+            try:
+                result = relay(run, args, kwargs)
+            except BaseException as error:
+                op.error = error
+                raise
+            finally:
+                self.busy = True
+                try:
+                    with DisableTorchFunction(), _DisableTorchDispatch():
+                        self._after(op, context, site, traits, state, result)
+                except Exception as failure:
+                    self._fail(failure)
+            return result
+        finally:
+            self._function, self.busy = enclosing, False
+
+    def _open(self, context: Context, site: Site, traits: Traits, func: Any) -> Op:
+        op = Op(traits.name, func, site if context.is_user else context.user_site)
+        op.call, op.module, op.enclosing = context.call, context.module, self._function
+        op.switch = self._switches.current()
+        return op
+
+    def _before(self, op: Op, context: Context, traits: Traits, args: Any, kwargs: Any) -> Any:
+        if context.in_optimizer and traits.role is not Role.BACKWARD:
+            written = tensors_in(args[:1])
+            return [(each, version_of(each)) for each in written if each.requires_grad]
+        tensors = read_inputs(self._table, op, traits, args, kwargs)
+        if traits.role is Role.BACKWARD:
+            return BackwardCall(self._recording, op, args, kwargs)
+        return tensors
+
+    def _after(
+        self, op: Op, context: Context, site: Site, traits: Traits, state: Any, result: Any
+    ) -> None:
+        recording = self._recording
+        if traits.role is Role.BACKWARD:
+            state.finish(result)
+        elif context.in_optimizer:
+            note_update(self._table, op, state)
+            if op.outputs:
+                recording.log(op)
+        elif op.error is not None:
+            recording.log(op)
+            recording.failed_op = op
+        elif traits.role is Role.ESCAPE:
+            op.escaped = escaped_form(result, state[0])
+            recording.log(op)
+        elif traits.role is Role.GRAD_READ:
+            self._grad_read(op, context, traits, state[0], result)
+        else:
+            read_outputs(self._table, op, traits, state, result)
+            if op.outputs:
+                recording.log(op)
+        targets = context.targets if site.returns else site.targets if context.is_user else ()
+        if targets and op.outputs:
+            self._name_results(targets, result)
+        if len(recording.ops) > OPERATION_LIMIT:
+            self._give_up(f"Recording stopped after {OPERATION_LIMIT:,} operations.")
+
+    def _grad_read(
+        self, op: Op, context: Context, traits: Traits, tensor: Tensor, gradient: Tensor | None
+    ) -> None:
+        recording, value = self._recording, op.inputs[0]
+        if gradient is None:
+            if context.is_user and op.site is not None:
+                after_backward = recording.passes[-1] if recording.passes else None
+                read = GradRead(value, op, after_backward, tensor.retains_grad)
+                recording.grad_reads[op.site] = read
+            return
+        for earlier in reversed(recording.passes):
+            if earlier.kind == "backward":
+                op.inputs += earlier.losses
+                break
+        known = self._table.known(gradient)
+        if known is None or known.version != version_of(gradient):
+            read_outputs(self._table, op, traits, [tensor], gradient)
+            recording.log(op)
+
+    def _name_results(self, targets: tuple[str, ...], result: Any) -> None:
+        results = (result,) if len(targets) == 1 else result
+        if isinstance(results, tuple | list) and len(results) == len(targets):
+            for name, tensor in zip(targets, results, strict=True):
+                value = self._table.known(tensor) if isinstance(tensor, Tensor) else None
+                if value is not None and name != "_":
+                    value.name = name
+
+    def _guarded(self, action: Callable[..., Any], *args: Any) -> Any:
+        if self._stopped:
+            return None
+        try:
+            with unobserved():
+                return action(*args)
+        except Exception as failure:
+            self._fail(failure)
+            return None
+
+    def _fail(self, failure: Exception) -> None:
+        self._recording.failure = failure
+        self._give_up(f"Recording stopped at a fault in the lens ({failure!r}); please report it.")
+
+    def _give_up(self, reason: str) -> None:
+        self._stopped = True
+        self._recording.is_complete = False
+        self._recording.note(f"{reason} Your code ran on unchanged, but the trace is incomplete.")
+
+
+def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return func(*args, **kwargs)

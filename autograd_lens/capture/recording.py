@@ -1,0 +1,157 @@
+"""Everything that one trace recorded, with the live tensors and nodes behind it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+from torch import Tensor, nn
+
+from autograd_lens.capture.flow import Leaf, Op, Value
+from autograd_lens.capture.nodes import LiveNode, gradient_edge, nodes_made_by, walk
+from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.saved import CopyCache, settle
+from autograd_lens.capture.sources import Site
+from autograd_lens.capture.values import ValueTable
+from autograd_lens.graph.records import StepRecord
+
+
+@dataclass(slots=True)
+class GradRead:
+    """The user's code read ``.grad`` and got None."""
+
+    value: Value
+    op: Op
+    after: Pass | None
+    retains_grad: bool
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.ops: list[Op] = []
+        """In the order in which they ended."""
+        self.values = ValueTable(self.log)
+        self.passes: list[Pass] = []
+        self.live: dict[Any, LiveNode] = {}
+        """By grad_fn."""
+        self.nodes: dict[int, LiveNode] = {}
+        """By id, once the graph has been described."""
+        self.leaves: list[Leaf] = []
+        """Known when the trace has ended."""
+        self.steps: list[StepRecord] = []
+        self.latest_pass: dict[tuple[Any, ...], Pass] = {}
+        """By the call stack of the backward call."""
+        self.first_faulty: dict[str, Pass] = {}
+        self.grad_reads: dict[Site, GradRead] = {}
+        self.called_modules: dict[int, nn.Module] = {}
+        self.built_at: dict[int, tuple[nn.Module, Site]] = {}
+        self.module_paths: dict[int, str] = {}
+        self.optimized: set[int] | None = None
+        """The ids of the tensors that the optimizers in sight hold, if there are any."""
+        self.notes: list[str] = []
+        self.error: BaseException | None = None
+        self.failed_op: Op | None = None
+        self.failure: Exception | None = None
+        """A fault in the lens itself."""
+        self.is_complete = True
+        self.has_blind_spots = False
+        """Some computation ran where the recorder could not see it."""
+        self.op_count = 0
+        self.first_pass_index = 0
+        self._functions: dict[Any, Op] = {}
+
+    def log(self, op: Op) -> None:
+        op.index = self.op_count
+        self.op_count += 1
+        self.ops.append(op)
+        if op.setting is not None and op.setting.captured:
+            for value in op.outputs:
+                if value.grad_fn is not None:
+                    self._functions[value.grad_fn] = op
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def attach(self, new: Pass, roots: list[Any], seeds: list[Any]) -> None:
+        """Give a pass the graph below ``roots``, which are tensors or gradient edges."""
+        edges = []
+        for root, seed in zip_longest(roots, seeds[: len(roots)]):
+            edge = gradient_edge(root)
+            if edge is not None:
+                edges.append(edge)
+                new.seeds.append(seed.detach().clone() if isinstance(seed, Tensor) else None)
+        new.nodes = self.walk([grad_fn for grad_fn, _ in edges])
+        new.roots = [(self.live[grad_fn], slot) for grad_fn, slot in edges]
+
+    def walk(self, grad_fns: list[Any]) -> list[LiveNode]:
+        nodes = walk(grad_fns, self.live)
+        reentrant = [node for node in nodes if node.grad_fn in self._functions]
+        for node in reentrant:
+            setting = self._functions.pop(node.grad_fn).setting
+            assert setting is not None
+            edges = (gradient_edge(t) for t, value in setting.captured.values() if value.leaf)
+            node.side_edges = tuple(walk([edge[0] for edge in edges if edge], self.live))
+        return walk(grad_fns, self.live) if reentrant else nodes
+
+    def forget_functions_of(self, op: Op) -> None:
+        for value in op.outputs:
+            self._functions.pop(value.grad_fn, None)
+
+    def look_at(self, nodes: list[LiveNode]) -> None:
+        """Keep the saved values of nodes that no backward pass of the user's has touched."""
+        copies: CopyCache = {}
+        for node in nodes:
+            if not node.is_leaf:
+                saved = node.look(copies, at_once=True)
+                for each in saved:
+                    each.verify(node.grad_fn)
+                settle(saved, copies)
+
+    def link(self) -> None:
+        """Tell each node which call made it, and which tensors it stands for."""
+        live = self.live
+        for op in self.ops:
+            if op.last_sequence > op.first_sequence:
+                for grad_fn in nodes_made_by(op):
+                    node = live.get(grad_fn)
+                    if node is not None and node.op is None:
+                        node.op = op
+            for value in (*op.outputs, *op.inputs):
+                self.link_value(value)
+        for each in self.passes:
+            for value in each.losses:
+                self.link_value(value)
+        self._link_leaves()
+
+    def _link_leaves(self) -> None:
+        """Give each leaf's node the value that the newest pass through it computed with."""
+        used = {}
+        for op in self.ops:
+            if op.switch is None and op.last_sequence > op.first_sequence:
+                used.update({value.leaf: value for value in op.inputs if value.requires_grad})
+        for node in self.live.values():
+            if node.leaf is not None:
+                node.values = {0: used.get(node.leaf, node.leaf.first)}
+
+    def link_value(self, value: Value) -> None:
+        node = self.live.get(value.grad_fn)
+        if node is not None:
+            if node.values is None:
+                node.values = {}
+            node.values.setdefault(value.slot, value)
+
+    def release(self) -> None:
+        """Let go of every tensor. The user's own graph may outlive the trace."""
+        for node in self.live.values():
+            node.release()
+        for op in self.ops:
+            for value in op.outputs:
+                value.producer = None
+        for node in self.live.values():
+            node.edges, node.op, node.values = (), None, None
+        self.values.by_id.clear()
+        for leaf in self.leaves:
+            leaf.tensor = None
+        vars(self).clear()

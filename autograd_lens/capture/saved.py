@@ -1,0 +1,366 @@
+"""Keeps what a node saved for backward, while the user's program still gets torch's errors.
+
+The lens retains graphs that the user's ``backward`` would have freed, and takes over their saved
+tensors with hooks. Both would hide an error from the user's next ``backward``, so a ``Holder``
+raises it in torch's place.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autograd_lens.capture.flow import version_of
+from autograd_lens.capture.keeping import SMALL_BYTES, byte_count, has_values, unobserved
+from autograd_lens.graph.records import Location
+
+_RAW = "_raw_saved_"
+_VERSIONS = re.compile(r"is at version (\d+); expected version (\d+)")
+_lens_tasks: deque[int] = deque(maxlen=64)
+
+CopyCache = dict[tuple[Any, ...], Tensor]
+
+
+@cache
+def second_time_message() -> str:
+    """The installed torch's own words for a backward pass through a freed graph."""
+    with unobserved(), torch.inference_mode(False), torch.enable_grad():
+        result = torch.ones((), requires_grad=True, device="cpu").exp()
+        result.backward()
+        try:
+            _ = result.grad_fn._saved_result  # type: ignore[union-attr]
+        except RuntimeError as error:
+            return str(error)
+    raise AssertionError("torch kept a saved tensor after backward")
+
+
+def is_second_time_error(error: BaseException) -> bool:
+    return "backward through the graph a second time" in str(error)
+
+
+def conflict_versions(error: BaseException) -> tuple[int, int] | None:
+    """The current and the expected version, if ``error`` is torch's in-place error."""
+    match = _VERSIONS.search(str(error))
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def admit_current_backward(_: object = None) -> None:
+    """Let the running backward pass use spent nodes: it differentiates a result of the lens."""
+    _lens_tasks.append(torch._C._current_graph_task_id())
+
+
+def refuse_second_time(_: object = None) -> None:
+    if torch._C._current_graph_task_id() not in _lens_tasks:
+        raise RuntimeError(second_time_message())
+
+
+class Holder:
+    """Stands in the graph for one saved tensor."""
+
+    __slots__ = ("copy", "lent", "original", "spent_at", "subject", "version")
+
+    def __init__(self, version: int, subject: str) -> None:
+        self.version = version
+        self.subject = subject
+        self.original: Tensor | None = None
+        """None once the user's backward would have freed it."""
+        self.copy: Tensor | None = None
+        self.lent: Tensor | None = None
+        self.spent_at: Location | None = None
+
+    def pack(self, tensor: Tensor) -> Holder:
+        self.original = tensor
+        return self
+
+    def unpack(self) -> Tensor:
+        if self.lent is not None:
+            return self.lent
+        if self.copy is not None and torch._C._current_graph_task_id() in _lens_tasks:
+            return self.copy
+        if self.original is None:
+            raise RuntimeError(second_time_message())
+        if version_of(self.original) != self.version:
+            raise RuntimeError(self._in_place_message(self.original))
+        return self.original
+
+    def _in_place_message(self, tensor: Tensor) -> str:
+        hint = (
+            "the backtrace further above shows the operation that failed to compute its gradient. "
+            "The variable in question was changed in there or anywhere later. Good luck!"
+            if torch.is_anomaly_enabled()
+            else "enable anomaly detection to find the operation that failed to compute its "
+            f"gradient, with torch.autograd.set_detect_anomaly({_anomaly_arguments()})."
+        )
+        return (
+            "one of the variables needed for gradient computation has been modified by an inplace "
+            f"operation: [{tensor.type()} {list(tensor.shape)}]{self.subject} is at version "
+            f"{tensor._version}; expected version {self.version} instead. Hint: {hint}"
+        )
+
+
+@cache
+def _sample_in_place_message() -> str:
+    with unobserved(), torch.inference_mode(False), torch.enable_grad():
+        result = torch.ones((), requires_grad=True, device="cpu").exp()
+        result.detach().add_(1)
+        with torch.autograd.set_detect_anomaly(False):
+            try:
+                _ = result.grad_fn._saved_result  # type: ignore[union-attr]
+            except RuntimeError as error:
+                return str(error)
+    raise AssertionError("torch missed an in-place change")
+
+
+def _anomaly_arguments() -> str:
+    return _sample_in_place_message().rpartition("(")[2].removesuffix(").")
+
+
+def _producer_name(grad_fn: Any) -> str:
+    """A node's name in torch's in-place error, where newer versions drop ``Backward0``."""
+    name: str = grad_fn.name()
+    if "ExpBackward0" in _sample_in_place_message():
+        return name
+    return re.sub(r"Backward0?(\d*)$", r"\1", name)
+
+
+class SavedTensor:
+    """One tensor that a node saved, as it was when the lens first looked."""
+
+    __slots__ = ("_pending", "_raw", "copy", "error", "holder", "name", "position", "version")
+
+    def __init__(self, name: str, position: int | None, raw: Any) -> None:
+        self.name = name
+        self.position = position
+        """Its place in a saved list of tensors."""
+        self.copy: Tensor | None = None
+        self.holder: Holder | None = None
+        self.error: RuntimeError | None = None
+        """What torch raises when the node reads it."""
+        self.version = 0
+        self._raw = raw
+        self._pending: Tensor | None = None
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether someone else's hooks hold it, as a non-reentrant checkpoint's do."""
+        return self._raw.unpack_hook not in (None, Holder.unpack)
+
+    @property
+    def was_overwritten(self) -> bool:
+        return self.error is not None and conflict_versions(self.error) is not None
+
+    @property
+    def was_lost(self) -> bool:
+        """Whether the graph holds a value that the lens could not copy in time."""
+        return self.copy is None and not self.is_foreign and self._raw.data is not None
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether something was saved that the lens has no copy of."""
+        if self.copy is not None or self.was_overwritten:
+            return False
+        return self.error is not None or self.is_foreign or self.was_lost
+
+    @property
+    def is_lendable(self) -> bool:
+        """Whether the node can be made to read the remembered value, or needs none."""
+        return not self.is_hidden if self.copy is None else self._raw.data is not None
+
+    @property
+    def original(self) -> Tensor | None:
+        data = self._raw.data
+        if isinstance(data, Holder):
+            return data.original
+        return data if self._raw.unpack_hook is None else None
+
+    def look(self, copies: CopyCache, at_once: bool) -> None:
+        """Remember the value. A large activation waits for ``settle``, which may spare the copy."""
+        data = self._raw.data
+        if isinstance(data, Holder):
+            self.holder = data
+            if data.original is None or version_of(data.original) != data.version:
+                self.copy = data.copy
+                return
+            data = data.original
+        elif data is None or self._raw.unpack_hook is not None:
+            return
+        self.version = version_of(data)
+        if not has_values(data):
+            self.copy = data.detach()
+        elif byte_count(data) <= SMALL_BYTES:
+            self.copy = _small_copy(data)
+        elif at_once or _is_trainable(data):
+            self.copy = _shared_copy(data, copies)
+        else:
+            self._pending = data
+
+    def verify(self, grad_fn: Any) -> None:
+        """Ask torch whether the value is still the one that was saved."""
+        if self.is_foreign:
+            return
+        try:
+            if hasattr(self._raw, "unpack"):
+                self._raw.unpack()
+            else:
+                getattr(grad_fn, _attribute(grad_fn, self.name))
+        except RuntimeError as error:
+            versions = conflict_versions(error)
+            if versions and not hasattr(self._raw, "unpack") and versions[0] != self.version:
+                return  # Another member of the same saved list is at fault.
+            self.error = error.with_traceback(None)
+            if self.holder is None:
+                self.copy = self._pending = None
+
+    def spend(self, location: Location | None) -> bool:
+        """Make the user's graph forget the value. False if that takes a hook on the node."""
+        if self.holder is None and not self._take_over(""):
+            return self._raw.unpack_hook is None
+        assert self.holder is not None
+        if self._pending is not None:
+            self._pending = self.holder.original
+        self.holder.original, self.holder.spent_at = None, location
+        self.holder.copy = self.copy
+        return True
+
+    @contextmanager
+    def lent(self, grad_fn: Any, writable: bool) -> Iterator[None]:
+        """While this lasts, the node reads the remembered value."""
+        if self.copy is not None and self.holder is None and not _is_number(self.copy):
+            self._take_over(self._subject(grad_fn))
+        if self.holder is None or self.copy is None:
+            yield
+            return
+        self.holder.lent = self.copy.clone() if writable else self.copy
+        try:
+            yield
+        finally:
+            self.holder.lent = None
+
+    def release(self) -> None:
+        if self.holder is not None and self.holder.copy is self.copy:
+            self.holder.copy = None
+        self.copy = None
+
+    def _take_over(self, subject: str) -> bool:
+        data = self._raw.data
+        if isinstance(data, Holder):  # An enclosing or a later trace came first.
+            self.holder = data
+        elif data is not None and self._raw.unpack_hook is None:
+            self.holder = Holder(self.version, subject)
+            self.holder.copy = self.copy
+            self._raw.register_hooks(self.holder.pack, Holder.unpack)
+        return self.holder is not None
+
+    def _subject(self, grad_fn: Any) -> str:
+        tensor = self.original
+        if tensor is None:
+            return ""
+        if tensor.grad_fn is not None:
+            return f", which is output {tensor.output_nr} of {_producer_name(tensor.grad_fn)},"
+        if self.name.startswith(("result", "output")):
+            return f", which is output {self.name[6:] or 0} of {_producer_name(grad_fn)},"
+        return ""
+
+
+def settle(saved: list[SavedTensor], copies: CopyCache) -> None:
+    """Keep the waiting activations: as they are where nobody else can reach them, else copied."""
+    waiting = [(each, each._pending) for each in saved if each._pending is not None]
+    ours = Counter(_storage_key(tensor) for each, tensor in waiting if _is_spent(each))
+    for each, tensor in waiting:
+        each._pending = None
+        if version_of(tensor) != each.version:
+            continue
+        alone = _is_spent(each) and _storage_users(tensor) == ours[_storage_key(tensor)]
+        each.copy = tensor if alone else _shared_copy(tensor, copies)
+        if each.holder is not None:
+            each.holder.copy = each.copy
+
+
+def saved_tensors(grad_fn: Any) -> list[SavedTensor]:
+    """Raises torch's "second time" error for a freed list of tensors."""
+    found = []
+    for name in _saved_names(type(grad_fn)):
+        raw = getattr(grad_fn, _RAW + name)
+        if isinstance(raw, tuple):
+            found += [SavedTensor(name, position, each) for position, each in enumerate(raw)]
+        else:
+            found.append(SavedTensor(name, None, raw))
+    return found
+
+
+def saved_settings(grad_fn: Any) -> dict[str, Any]:
+    """What a built-in node saved besides tensors: sizes, modes, scalars."""
+    tensors = _saved_names(type(grad_fn))
+    names = (name.removeprefix("_saved_") for name in dir(grad_fn) if name.startswith("_saved_"))
+    return {name: getattr(grad_fn, "_saved_" + name) for name in names if name not in tensors}
+
+
+_names_by_type: dict[type, tuple[str, ...]] = {}
+
+
+def _saved_names(node_type: type) -> tuple[str, ...]:
+    if issubclass(node_type, torch.autograd.function.BackwardCFunction):
+        return ("tensors",)
+    if node_type not in _names_by_type:
+        names = (name for name in dir(node_type) if name.startswith(_RAW))
+        _names_by_type[node_type] = tuple(name.removeprefix(_RAW) for name in names)
+    return _names_by_type[node_type]
+
+
+def _attribute(grad_fn: Any, name: str) -> str:
+    return "saved_tensors" if hasattr(grad_fn, "_forward_cls") else "_saved_" + name
+
+
+def _small_copy(tensor: Tensor) -> Tensor:
+    if tensor.requires_grad:
+        return tensor.detach().clone()
+    return tensor if _is_number(tensor) else tensor.clone()
+
+
+def _is_number(tensor: Tensor) -> bool:
+    """The 2 of ``x * 2`` is saved as a tensor that takes no part in type promotion. A clone would."""
+    return tensor.dim() == 0 and torch.result_type(tensor, _narrowest(tensor.dtype)) != tensor.dtype
+
+
+@cache
+def _narrowest(dtype: torch.dtype) -> Tensor:
+    narrow = {torch.float64: torch.float16, torch.int64: torch.int8}
+    narrow[torch.complex128] = torch.complex64
+    return torch.zeros((), dtype=narrow.get(dtype, dtype), device="cpu")
+
+
+def _shared_copy(tensor: Tensor, copies: CopyCache) -> Tensor:
+    if tensor.layout is not torch.strided:
+        return tensor.detach().clone()
+    key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj())
+    if key not in copies:
+        copies[key] = tensor.detach().clone()
+    return copies[key]
+
+
+def _is_trainable(tensor: Tensor) -> bool:
+    base = tensor if tensor._base is None else tensor._base
+    return base.requires_grad and base.is_leaf
+
+
+def _is_spent(saved: SavedTensor) -> bool:
+    return saved.holder is not None and saved.holder.original is None
+
+
+def _storage_key(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata if tensor.layout is torch.strided else 0
+
+
+def _storage_users(tensor: Tensor) -> int:
+    """How many tensors share the storage, or -1 if numpy or another process may reach it."""
+    if tensor.layout is not torch.strided:
+        return -1
+    storage = tensor.untyped_storage()
+    return torch._C._storage_Use_Count(storage._cdata) - 1 if storage.resizable() else -1

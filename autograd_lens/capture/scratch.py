@@ -1,0 +1,105 @@
+"""Lets the user's code run again without a trace of it: on scratch tensors and old random state."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from autograd_lens.capture.flow import Setting, Value, version_of
+from autograd_lens.capture.keeping import has_values, summary_of
+from autograd_lens.capture.operations import random_state
+from autograd_lens.errors import UnavailableError
+
+
+@contextmanager
+def neutral_modes(grad: bool) -> Iterator[None]:
+    """The same conditions for the lens's calls, whatever block the user makes them from."""
+    with torch.inference_mode(False), torch._C._DisableAutocast(), torch.set_grad_enabled(grad):
+        modes = [
+            torch._C._pop_torch_function_stack()
+            for _ in range(torch._C._len_torch_function_stack())
+        ]
+        try:
+            yield
+        finally:
+            for mode in reversed(modes):
+                torch._C._push_on_torch_function_stack(mode)
+
+
+@contextmanager
+def random_state_restored(
+    devices: Iterable[torch.device], start: dict[torch.device, Tensor] | None = None
+) -> Iterator[None]:
+
+    python_state, states = random.getstate(), random_state({*devices, *(start or ())})
+    try:
+        _set_random_state(start or {})
+        yield
+    finally:
+        _set_random_state(states)
+        random.setstate(python_state)
+
+
+def _set_random_state(states: dict[torch.device, Tensor]) -> None:
+    for device, state in states.items():
+        if device.type == "cpu":
+            torch.set_rng_state(state)
+        else:
+            torch.get_device_module(device).set_rng_state(state, device)
+
+
+def value_then(value: Value) -> Tensor:
+    """The numbers of a recorded value. The result must not be written to."""
+    if value.kept.copy is not None:
+        return value.kept.copy
+    tensor, recorded = value.ref(), value.summary
+    # A write through `.data` counts no version, so the statistics must agree too.
+    if tensor is not None and recorded is not None and version_of(tensor) == value.version:
+        if repr(summary_of(tensor)) == repr(recorded):
+            return tensor.detach()
+    raise UnavailableError(
+        f"The value of {value.label or 'a tensor'} with shape {tuple(value.shape)} was not kept: "
+        "it is too large for the trace's memory budget, or has no numbers. Trace a smaller input."
+    )
+
+
+class Scratch(ExitStack):
+    """Points the user's tensors at scratch copies, and puts everything back on exit."""
+
+    def __init__(self, setting: Setting | None) -> None:
+        super().__init__()
+        self._captured = setting.captured if setting else {}
+        self._training = setting.training if setting else {}
+
+    def __enter__(self) -> Scratch:
+        for module, training in self._training.items():
+            self.protect_module(module)
+            module.training = training
+        return self
+
+    def protect_module(self, module: nn.Module) -> None:
+        for mapping in (vars(module), module._buffers):
+            self.callback(_restore, mapping, dict(mapping))
+
+    def redirect(self, tensor: Tensor) -> None:
+        if not has_values(tensor) or tensor.is_inference():
+            return
+        captured = self._captured.get(id(tensor))
+        scratch = (value_then(captured[1]) if captured else tensor.detach()).clone()
+        self.callback(_point_back, tensor, tensor.data, tensor._version)
+        tensor.data = scratch
+
+
+def _restore(mapping: dict[str, Any], contents: dict[str, Any]) -> None:
+    mapping.clear()
+    mapping.update(contents)
+
+
+def _point_back(tensor: Tensor, data: Tensor, version: int) -> None:
+    tensor.data = data
+    torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))

@@ -1,0 +1,129 @@
+"""Starts and ends a recording."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+
+from autograd_lens.capture.flow import Value
+from autograd_lens.capture.keeping import unobserved
+from autograd_lens.capture.names import name_everything, name_locals
+from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.recorder import Recorder
+from autograd_lens.capture.recording import Recording
+
+_MOST_OUTPUTS = 8
+
+
+class Session:
+    def __init__(self, opener: FrameType | None) -> None:
+        self._recording = Recording()
+        self._recorder = Recorder(self._recording, opener)
+
+    def start(self) -> None:
+        self._recorder.start()
+
+    def stop(self) -> None:
+        self._recorder.stop()
+
+    def finish(
+        self, variables: Mapping[str, Any], result: Any, error: BaseException | None
+    ) -> Recording:
+        """Call after ``stop``. ``result`` is the value of the traced code's last expression."""
+        self._recording.error = error
+        try:
+            _conclude(self._recording, variables, result)
+        except Exception as failure:
+            self._recording.failure, self._recording.is_complete = failure, False
+            self._recording.note(f"The trace is incomplete after a fault in the lens: {failure!r}.")
+        return self._recording
+
+
+def record_existing(result: Any, variables: Mapping[str, Any]) -> Recording:
+    """A recording of the graph that already hangs on the tensors in ``result``."""
+    recording = Recording()
+    recording.has_blind_spots = True
+    _conclude(recording, variables, result)
+    return recording
+
+
+def tensors_of(result: Any) -> list[Tensor]:
+    if isinstance(result, Tensor):
+        return [result]
+    if isinstance(result, Mapping):
+        result = list(result.values())
+    if isinstance(result, list | tuple):
+        return [tensor for each in result for tensor in tensors_of(each)]
+    return []
+
+
+def _conclude(recording: Recording, variables: Mapping[str, Any], result: Any) -> None:
+    with unobserved():
+        name_locals(recording.values, variables)
+        if recording.is_complete and not any(each.kind == "backward" for each in recording.passes):
+            _plan_own_passes(recording, tensors_of(result))
+        # Branches that no pass reaches may be shown too, and their values will not wait.
+        ends = [value.grad_fn for op in recording.ops for value in (*op.inputs, *op.outputs)]
+        recording.walk([grad_fn for grad_fn in dict.fromkeys(ends) if grad_fn is not None])
+        recording.look_at(list(recording.live.values()))
+        for thing in variables.values():
+            if issubclass(type(thing), Tensor) and not thing._is_view():
+                if thing.grad_fn in recording.live:
+                    recording.link_value(recording.values.current(thing))
+        for node in recording.live.values():
+            if node.is_leaf:
+                recording.values.current(node.variable)
+        name_everything(recording, variables)
+
+
+def _plan_own_passes(recording: Recording, results: list[Tensor]) -> None:
+    """Choose what the lens differentiates when the traced code called no ``backward``."""
+    differentiated = {value for each in recording.passes for value in each.losses}
+    ends = [value for value in _loose_ends(recording) if value not in differentiated]
+    given = [recording.values.current(tensor) for tensor in results]
+    given = [value for value in given if value.is_float]
+    tracked = [value for value in given if value.requires_grad]
+    losses = [value for value in _alive(recording) if _is_called_loss(value)]
+    losses = [value for value in losses if value not in differentiated]
+    main = tracked or losses[-1:] or (ends[-1:] if ends or recording.passes else given)
+    others = [value for value in ends if value not in main][-_MOST_OUTPUTS:]
+    for group in (*([value] for value in others), main):
+        tensors = [value.ref() for value in group]
+        if group and all(tensor is not None for tensor in tensors):
+            own = Pass("lens", None, group)
+            own.guessed = group is not main or not all(
+                len(value.shape) == 0 or value.shape == (1,) for value in group
+            )
+            recording.attach(own, tensors, [])
+            for value, tensor in zip(group, tensors, strict=True):
+                if value.requires_grad and tensor is not None:
+                    recording.values.settle(value, tensor)
+            recording.passes.append(own)
+
+
+def _alive(recording: Recording) -> list[Value]:
+    return [
+        value
+        for op in recording.ops
+        for value in op.outputs
+        if op.enclosing is None and (tensor := value.ref()) is not None
+        if recording.values.known(tensor) is value
+    ]
+
+
+def _is_called_loss(value: Value) -> bool:
+    return value.is_float and len(value.shape) == 0 and "loss" in value.name.lower()
+
+
+def _loose_ends(recording: Recording) -> list[Value]:
+    """The tensors with a graph that the user still holds, and that lead to no other such."""
+    alive = dict.fromkeys(value for value in _alive(recording) if value.grad_fn is not None)
+    leading: set[Value] = set()
+    for op in reversed(recording.ops):
+        is_gradient = op.name in ("grad", "backward")
+        if is_gradient or any(value in alive or value in leading for value in op.outputs):
+            leading.update(op.sources)
+    return [value for value in alive if value not in leading]
