@@ -278,15 +278,15 @@ class _Builder:
 
 
 def _in_forward_order(nodes: list[NodeRecord]) -> list[NodeRecord]:
-    """Backward nodes are numbered from the loss down, which orders those of no recorded call."""
+    """Backward nodes are numbered as they were made, which places those of no recorded call."""
     keys: dict[int, tuple[int, int, int]] = {}
     order = -1
-    for node in reversed(nodes):
+    for node in nodes:
         if node.kind == "untracked":
-            keys[node.id] = (node.order, -node.id, 0)
+            keys[node.id] = (node.order, node.id, 0)
         elif node.kind == "backward":
             order = node.order if node.order >= 0 else order
-            keys[node.id] = (order, -node.id, 0)
+            keys[node.id] = (order, node.id, 0)
     # A leaf made from a computed value, as by detach(), has an input and so a place in the order.
     for node in nodes:
         if node.kind == "leaf" and node.side_inputs:
