@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from autograd_lens.capture.arguments import input_names
-from autograd_lens.capture.flow import Op, Value
+from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.frames import Call
 from autograd_lens.capture.functions import plain_name
 from autograd_lens.capture.keeping import byte_count, has_values
@@ -50,7 +50,9 @@ class Description:
         self._extras = extras
         self._scopes: dict[Call, Scope] = {}
         self._infos: dict[LiveNode, tuple[TensorInfo | None, ...]] = {}
-        self._leaf_nodes = {node.leaf: node for node in recording.live.values() if node.leaf}
+        self._leaf_nodes: dict[Leaf | None, LiveNode] = {
+            node.leaf: node for node in recording.live.values() if node.leaf
+        }
         self.pass_of: dict[LiveNode, int] = {}
         for index, each in enumerate(recording.passes):
             self.pass_of.update(dict.fromkeys([*each.incoming, *each.outgoing], index))

@@ -56,6 +56,7 @@ def _named_things(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         if isinstance(name, str) and not name.startswith("_") and name not in _HISTORY
     ]
     yield from public
+    own_modules = ("__main__", variables.get("__name__"))
     for name, thing in public:
         if type(thing) in (list, tuple):
             for index, each in enumerate(thing[:_CONTAINER_LIMIT]):
@@ -64,11 +65,9 @@ def _named_things(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             for key, each in islice(thing.items(), _CONTAINER_LIMIT):
                 if type(key) in (str, int):
                     yield f"{name}[{key!r}]", each
-        elif type(thing).__module__ in ("__main__", variables.get("__name__")):
-            if not issubclass(type(thing), nn.Module):
-                attributes = getattr(thing, "__dict__", {})
-                for key, each in islice(attributes.items(), _CONTAINER_LIMIT):
-                    yield f"{name}.{key}", each
+        elif type(thing).__module__ in own_modules and not issubclass(type(thing), nn.Module):
+            for key, each in islice(getattr(thing, "__dict__", {}).items(), _CONTAINER_LIMIT):
+                yield f"{name}.{key}", each
 
 
 def _name_modules(recording: Recording, things: list[tuple[str, Any]]) -> None:

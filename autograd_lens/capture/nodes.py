@@ -116,7 +116,7 @@ class LiveNode:
         results = self.op.setting.result_slots if self.op and self.op.setting else ()
         if len(results) != len(self.expected):
             return self.expected
-        return tuple(each and Expected(each.shape, each.dtype, each.device) for each in results)
+        return tuple(Expected(v.shape, v.dtype, v.device) if v else None for v in results)
 
     def _read_expected(self) -> tuple[Expected | None, ...]:
         slots = [

@@ -101,7 +101,7 @@ def note_update(table: ValueTable, op: Op, before: list[tuple[Tensor, int]]) -> 
 
 
 def _changed_inputs(op: Op, traits: Traits, tensors: list[Tensor]) -> list[tuple[Tensor, Value]]:
-    changed = []
+    changed: list[tuple[Tensor, Value]] = []
     for position, tensor in enumerate(tensors):
         value = op.inputs[position]
         version = version_of(tensor)
@@ -127,9 +127,9 @@ def _is_running_statistic(op: Op, value: Value) -> bool:
 
 
 def _memory_for(tensor: Tensor, inputs: list[Tensor], op: Op) -> Memory:
-    if inputs and tensor.layout is torch.strided and inputs[0].layout is torch.strided:
-        if torch._C._is_alias_of(tensor, inputs[0]):
-            return op.inputs[0].memory
+    is_dense = bool(inputs) and tensor.layout is inputs[0].layout is torch.strided
+    if is_dense and torch._C._is_alias_of(tensor, inputs[0]):  # type: ignore[attr-defined]
+        return op.inputs[0].memory
     return Memory()
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from autograd_lens.capture.nodes import next_sequence_number
+from autograd_lens.capture.operations import random_state
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +63,71 @@ class OperatorLog(TorchDispatchMode):
         self._made.update(map(id, tensors_in(result)))
         self.calls.append(OperatorCall(func, args, kwargs, result))
         return result
+
+
+@dataclass(frozen=True, slots=True)
+class ForwardCall:
+    """An operator's call on tensors that require a gradient."""
+
+    call: OperatorCall
+    """With copies of the arguments, made before it ran. A view that it wrote is given as its base."""
+    differentiable: list[Tensor]
+    view: tuple[Any, ...] | None
+    """Where in that base it wrote, as the arguments of ``as_strided``."""
+    sequence: int
+    """Of the newest node, which autograd makes just before the operator runs."""
+    random_state: dict[torch.device, Tensor]
+    follows_a_draw: bool
+    """Whether it, or an operator before it, drew random numbers."""
+
+
+class ForwardLog(TorchDispatchMode):
+    """Sees which operators a torch function is made of, and whether they draw random numbers."""
+
+    def __init__(self, copies: bool) -> None:
+        super().__init__()
+        self.calls: list[ForwardCall] = []
+        self.drew = False
+        self._copies = copies
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        tensors = tensors_in((args, kwargs))
+        devices = {tensor.device for tensor in tensors} | {kwargs.get("device")} - {None}
+        may_draw = torch.Tag.nondeterministic_seeded in func.tags
+        before = random_state(devices) if may_draw else {}
+        sequence = next_sequence_number() - 1
+        wanted = self._copies and any(tensor.requires_grad for tensor in tensors)
+        copied = _copied(OperatorCall(func, args, kwargs, None)) if wanted else None
+        result = func(*args, **kwargs)
+        if may_draw:
+            after = random_state(devices)
+            self.drew |= any(not torch.equal(before[device], after[device]) for device in before)
+        if copied:
+            self.calls.append(ForwardCall(*copied, sequence, before, self.drew))
+        return result
+
+
+def _copied(call: OperatorCall) -> tuple[OperatorCall, list[Tensor], tuple[Any, ...] | None]:
+    args, view = call.args, None
+    target = next(iter(call.written), None)
+    if target is not None and target is args[0] and target._base is not None:
+        offset = target.storage_offset() - target._base.storage_offset()
+        args, view = (target._base, *args[1:]), (target.shape, target.stride(), offset)
+    differentiable = []
+
+    def copy(tensor: Tensor) -> Tensor:
+        made = tensor.detach().clone()
+        if tensor.requires_grad:
+            differentiable.append(made)
+        return made
+
+    args, kwargs = map_tensors(copy, (args, call.kwargs))
+    return OperatorCall(call.operator, args, kwargs, None), differentiable, view
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    return tree_map_only(Tensor, function, tree)
 
 
 def tensors_in(tree: Any) -> list[Tensor]:

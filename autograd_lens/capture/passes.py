@@ -93,8 +93,8 @@ class Watch:
             elif self._frees and not node.spent:
                 node.spent, node.spent_at = True, location
                 if self.retains:
-                    guarded = all([each.spend(location) for each in saved])
-                    if node.is_copy_slices or not guarded:
+                    guarded = [each.spend(location) for each in saved]
+                    if node.is_copy_slices or not all(guarded):
                         node.grad_fn.register_prehook(refuse_second_time)
         settle(everything, self._copies)
 

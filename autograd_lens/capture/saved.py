@@ -206,13 +206,10 @@ class SavedTensor:
         if self.is_foreign:
             return
         try:
-            if hasattr(self._raw, "unpack"):
-                self._raw.unpack()
-            else:
-                getattr(grad_fn, _attribute(grad_fn, self.name))
+            getattr(grad_fn, _attribute(grad_fn, self.name))
         except RuntimeError as error:
             versions = conflict_versions(error)
-            if versions and not hasattr(self._raw, "unpack") and versions[0] != self.version:
+            if versions and self.position is not None and versions[0] != self.version:
                 return  # Another member of the same saved list is at fault.
             self.error = error.with_traceback(None)
             if self.holder is None:
@@ -325,7 +322,7 @@ def _small_copy(tensor: Tensor) -> Tensor:
 
 
 def _is_number(tensor: Tensor) -> bool:
-    """The 2 of ``x * 2`` is saved as a tensor that takes no part in type promotion. A clone would."""
+    """The 2 of ``x * 2`` is saved as a tensor that, unlike its clone, promotes no type."""
     return tensor.dim() == 0 and torch.result_type(tensor, _narrowest(tensor.dtype)) != tensor.dtype
 
 

@@ -59,9 +59,13 @@ def value_then(value: Value) -> Tensor:
         return value.kept.copy
     tensor, recorded = value.ref(), value.summary
     # A write through `.data` counts no version, so the statistics must agree too.
-    if tensor is not None and recorded is not None and version_of(tensor) == value.version:
-        if repr(summary_of(tensor)) == repr(recorded):
-            return tensor.detach()
+    if (
+        tensor is not None
+        and recorded is not None
+        and version_of(tensor) == value.version
+        and repr(summary_of(tensor)) == repr(recorded)
+    ):
+        return tensor.detach()
     raise UnavailableError(
         f"The value of {value.label or 'a tensor'} with shape {tuple(value.shape)} was not kept: "
         "it is too large for the trace's memory budget, or has no numbers. Trace a smaller input."

@@ -70,9 +70,9 @@ def _conclude(recording: Recording, variables: Mapping[str, Any], result: Any) -
         recording.walk([grad_fn for grad_fn in dict.fromkeys(ends) if grad_fn is not None])
         recording.look_at(list(recording.live.values()))
         for thing in variables.values():
-            if issubclass(type(thing), Tensor) and not thing._is_view():
-                if thing.grad_fn in recording.live:
-                    recording.link_value(recording.values.current(thing))
+            is_plain = issubclass(type(thing), Tensor) and not thing._is_view()
+            if is_plain and thing.grad_fn in recording.live:
+                recording.link_value(recording.values.current(thing))
         for node in recording.live.values():
             if node.is_leaf:
                 recording.values.current(node.variable)

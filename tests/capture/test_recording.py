@@ -1,0 +1,153 @@
+"""What a trace knows about the code that it watched."""
+
+import inspect
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import autograd_lens as al
+
+
+def here():
+    return inspect.currentframe().f_back.f_lineno
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
+
+    def forward(self, x):
+        hidden = self.layers(x)
+        return hidden.square()
+
+
+def test_a_node_knows_its_line_module_and_tensors():
+    net = Net()
+    with al.trace() as t:
+        loss, line = net(torch.ones(2, 3)).sum(), here()
+        loss.backward()
+    assert (t.node(loss).location.file, t.node(loss).location.line) == (__file__, line)
+    linear = t.node("AddmmBackward0")
+    assert linear.location.code == "hidden = self.layers(x)"
+    assert (linear._record.module, linear._record.operation) == ("net.layers.0", "linear")
+    assert linear.inputs[0].name == "net.layers.0.bias"
+    tensor = t.node("PowBackward0").inputs[0].tensor
+    assert (tensor.name, tensor.shape, tensor.dtype) == ("hidden", (2, 4), "float32")
+    assert t.node(net.layers[0].weight).name == "net.layers.0.weight"
+
+
+def test_a_rebound_variable_names_each_of_its_tensors():
+    with al.trace() as t:
+        w = torch.ones(2, requires_grad=True)
+        h = w.exp()
+        h = h.sin()
+        low, high = h.unbind()
+        (low * high).backward()
+    names = [[edge.name for edge in node.inputs] for node in t.nodes]
+    assert names == [["w"], ["h"], ["h"], ["low", "high"]]
+
+
+def test_saved_settings_are_decoded():
+    image, grid = torch.ones(1, 1, 2, 2), torch.zeros(1, 1, 1, 2, requires_grad=True)
+    with al.trace() as t:
+        F.grid_sample(image, grid, "nearest", "border", False).softmax(-1).sum().backward()
+    saved = t.nodes[0].saved
+    assert (saved["mode"], saved["padding_mode"]) == ("nearest", "border")
+    assert torch.equal(saved["input"], image)
+    assert t.nodes[1].saved["dim"] == -1
+
+
+def test_without_a_backward_the_lens_computes_the_gradients():
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    with al.trace() as t:
+        first, second = x.square().sum(), x.exp().sum()
+    assert torch.equal(t.node("PowBackward0").outgoing[0], torch.autograd.grad(first, x)[0])
+    assert torch.equal(t.node("ExpBackward0").outgoing[0], torch.autograd.grad(second, x)[0])
+    assert x.grad is None
+
+
+def test_several_backward_calls_each_show_their_gradients():
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    with al.trace() as t:
+        x.square().backward(torch.tensor([1.0, 10.0]))
+        x.neg().sum().backward()
+    assert t.node("PowBackward0").outgoing[0].tolist() == [2, 40]
+    assert t.node("NegBackward0").outgoing[0].tolist() == [-1, -1]
+
+
+def test_a_double_backward_shows_the_nodes_of_the_first():
+    x = torch.tensor([0.5, 2.0], requires_grad=True)
+    with al.trace() as t:
+        (slope,), line = torch.autograd.grad(x.sin().sum(), x, create_graph=True), here()
+        slope.sum().backward()
+    assert t.node("CosBackward0").location.line == line
+    assert torch.equal(t.node(x).incoming[0], -x.sin())
+
+
+def test_the_gradient_that_arrived_includes_hooks_and_later_writes_do_not_reach_it():
+    x = torch.ones(2, requires_grad=True)
+    with al.trace() as t:
+        h = x * 3
+        h.register_hook(lambda grad: grad * 7)
+        h.sum().backward()
+    x.grad.data.zero_()
+    assert t.node(h).incoming[0].tolist() == [7, 7]
+    assert t.node(x).incoming[0].tolist() == [21, 21]
+
+
+def test_gradients_beyond_the_budget_are_recomputed():
+    x = torch.linspace(0, 1, 3_000_000, requires_grad=True)
+    with al.trace() as t:
+        h = x
+        for _ in range(8):
+            h = h.sin()
+        h.sum().backward()
+    first = t.nodes[0]
+    assert t._recording.passes[0].outgoing[first._live][0].copy is None
+    assert torch.equal(first.outgoing[0], x.grad)
+
+
+def test_untracked_flow_is_recorded():
+    x = torch.ones(2, requires_grad=True)
+    with al.trace() as t:
+        whole = x.long()
+        with torch.no_grad():
+            doubled = x * 2
+        (x + whole + doubled).sum().backward()
+    ops = {op.name: op for op in t._recording.ops}
+    assert ops["long"].inputs[0].label == "x"
+    assert ops["mul"].switch.site.location.code == "with torch.no_grad():"
+
+
+def test_explore_opens_an_existing_graph():
+    weight = torch.tensor([1.0, 2.0], requires_grad=True)
+    loss = weight.square().sum()
+    t = al.explore(loss)
+    assert [node.name for node in t.nodes] == ["PowBackward0", "SumBackward0"]
+    assert t.node("weight").incoming[0].tolist() == [2, 4]
+    assert (t.nodes[0].location, weight.grad) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("action", "words"),
+    [
+        (lambda t: t.node("SinBackward"), "Did you mean 'SinBackward0'"),
+        (lambda t: t.node("SinBackward0"), "2 nodes are called"),
+        (lambda t: t.node(99), "no node 99"),
+        (lambda t: t.node(1.5), "not a float"),
+        (lambda t: t.node(torch.ones(1)), "needs no gradient"),
+        (lambda t: t.__enter__(), "records one block"),
+        (lambda t: al.trace().nodes, "has not ended"),
+        (lambda t: al.explore(torch.ones(1)), "has no graph"),
+        (lambda t: al.explore("loss"), "not a str"),
+        (lambda t: (t.close(), t.nodes[0].call()), "was closed"),
+    ],
+)
+def test_bad_requests_name_the_cause(action, words):
+    with al.trace() as t:
+        torch.ones((), requires_grad=True).sin().sin().backward()
+    with pytest.raises(al.LensError, match=words):
+        action(t)
