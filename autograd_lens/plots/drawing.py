@@ -69,7 +69,7 @@ def signed_scale(values: Array, *, blank_zero: bool = True) -> Part:
     With ``blank_zero`` the faintest value still shows, and only zero itself is blank.
     """
     limit = largest(values) or 1.0
-    floor, top = (0.14, 1) if blank_zero else (0, 0.7)
+    floor, top = (0.14, 0.85) if blank_zero else (0, 0.7)
     stops = [
         [0, faded(BLUE, top)],
         [0.5 - 1e-6, faded(BLUE, floor)],
@@ -94,16 +94,16 @@ def colour_bar() -> Part:
     return {"thickness": 9, "outlinewidth": 0, "xpad": 4, "len": 0.9, "tickformat": ".3~g"}
 
 
-def heatmap(z: Array, x: Array, y: Array, scale: Part, hover: str, **more: Any) -> Part:
+def heatmap(z: Array, x: Array, y: Array, scale: Part, hover: str, *, cells: bool = True) -> Part:
     return {
         "type": "heatmap",
         "z": np.where(np.isfinite(z), z, np.nan),
         "x": x,
         "y": y,
         "colorbar": colour_bar(),
+        **({"xgap": 1, "ygap": 1} if max(z.shape) <= 32 and cells else {}),
         "hovertemplate": hover + "<extra></extra>",
         **scale,
-        **more,
     }
 
 
@@ -158,10 +158,10 @@ def strokes(*corners: ArrayLike) -> Array:
 
 
 def arrow_scale(gradients: Array, room: tuple[float, float]) -> float:
-    """The factor at which all but the longest tenth of the arrows fit into ``room``."""
+    """The factor at which all but the longest fifth of the arrows fit into ``room``."""
     lengths = np.hypot(gradients[:, 0] / room[0], gradients[:, 1] / room[1])
     lengths = lengths[np.isfinite(lengths) & (lengths > 0)]
-    return 1 / float(np.quantile(lengths, 0.9, method="higher")) if lengths.size else 1.0
+    return 1 / float(np.quantile(lengths, 0.8, method="higher")) if lengths.size else 1.0
 
 
 def arrows(
@@ -199,11 +199,15 @@ def frame(x: tuple[float, float], y: tuple[float, float], colour: str, dash: str
 
 def axis(title: str, span: tuple[float, float] | None = None, **more: Any) -> Part:
     return {
-        "title": {"text": title, "standoff": 6},
+        "title": {"text": title, "standoff": 6, "font": {"size": 12}},
         "type": "linear",
         "gridcolor": GRID,
         "zerolinecolor": faded(GREY, 0.55),
         "nticks": 9,
+        "ticklabelstandoff": 4,
+        # Otherwise plotly measures every label at every redraw.
+        "ticklabeloverflow": "allow",
+        "tickangle": 0,
         "exponentformat": "e",
         **({"range": [float(end) for end in span]} if span else {}),
         **more,
@@ -231,7 +235,7 @@ def stacked(upper: Part, lower: Part, split: float = 0.4) -> Part:
 def figure(data: list[Part], xaxis: Part, height: int = 280, **layout: Any) -> Figure:
     legend = any(trace.get("showlegend") for trace in data)
     coloured = any("colorbar" in trace for trace in data)
-    margin = {"l": 54, "r": 58 if coloured else 12, "t": 30 if legend else 10, "b": 42}
+    margin = {"l": 58, "r": 72 if coloured else 14, "t": 30 if legend else 10, "b": 42}
     return {
         "data": data,
         "layout": {
@@ -244,7 +248,13 @@ def figure(data: list[Part], xaxis: Part, height: int = 280, **layout: Any) -> F
             "hovermode": "closest",
             "hoverlabel": {"bgcolor": PAPER, "bordercolor": GREY, "font": {"color": INK}},
             "showlegend": legend,
-            "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "bgcolor": CLEAR},
+            "legend": {
+                "orientation": "h",
+                "x": 0,
+                "y": 1.01,
+                "yanchor": "bottom",
+                "bgcolor": CLEAR,
+            },
             **layout,
         },
     }

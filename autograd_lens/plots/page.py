@@ -126,8 +126,10 @@ def options(*values: str) -> tuple[Option, ...]:
     return tuple(Option(value, value) for value in values)
 
 
-def device_control(device: torch.device) -> Control:
-    choices = [Option(name, f"{name} · {ops.backend(name)}") for name in available_devices()]
+def device_control(device: torch.device, backend: str = "") -> Control:
+    choices = [
+        Option(name, f"{name} · {backend or ops.backend(name)}") for name in available_devices()
+    ]
     if len(choices) == 1:
         choices.append(Option("cuda", "cuda", "torch finds no CUDA device"))
     return Control("device", "Device · backend", "select", str(device), tuple(choices))

@@ -185,7 +185,8 @@ def _image(axes: Axes, trace: Part) -> None:
     mesh = axes.pcolormesh(_edges(x, z.shape[1]), _edges(y, len(z)), z, cmap=colours, **limits)
     if trace["type"] == "contour":
         line: Part = {"colors": [_colour(trace["line"]["color"])], "linestyles": "solid"}
-        axes.contour(x, y, z, trace["ncontours"], linewidths=0.5, **line)
+        levels = np.arange(*(trace["contours"][key] for key in ("start", "end", "size")))
+        axes.contour(x, y, z, levels, linewidths=0.5, **line)
     bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((1.03, 0.05, 0.03, 0.9)), format="%.3g")
     bar.ax.tick_params(length=2)
     bar.ax.locator_params(nbins=5)

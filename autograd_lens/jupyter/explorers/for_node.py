@@ -12,7 +12,6 @@ from autograd_lens.graph.records import NodeRecord
 from autograd_lens.jupyter.explorers.widget import Explorer
 from autograd_lens.plots.arguments import DeviceLike, resolve_device
 from autograd_lens.plots.grid.model import GridModel
-from autograd_lens.plots.grid.sampling import MODES, PADDINGS
 from autograd_lens.plots.kernel.model import KernelModel
 from autograd_lens.plots.kernel.resize import Resize
 
@@ -54,6 +53,20 @@ def explorer_for(node: Node) -> Explorer:
     return Explorer(kernel_model(node) if tab_label(node) == "Kernel" else grid_model(node))
 
 
+def _saved(node: Node) -> dict[str, Any]:
+    """What the node saved, with the flags and numbers that a loaded trace holds as text."""
+    saved = node.saved
+    if not saved or "unavailable" in saved:
+        reason = saved.get("unavailable", "")
+        raise UnavailableError(f"The arguments of {node.name} were not recorded. {reason}".strip())
+    words = {"True": True, "False": False, "None": None}
+    for name, value in saved.items():
+        if isinstance(value, str):
+            is_number = re.fullmatch(r"\d+(\.\d+)?(e[-+]\d+)?", value)
+            saved[name] = float(value) if is_number else words.get(value, value)
+    return saved
+
+
 def _gradient(node: Node, given: torch.Tensor | None) -> tuple[torch.Tensor | None, str]:
     """The gradient to use, and a note if ones must stand in."""
     if given is not None:
@@ -77,7 +90,7 @@ def kernel_model(
     before, after = record.inputs[0].tensor, record.outputs[0]
     if before is None or after is None:
         raise UnavailableError(f"The sizes of {record.name} were not recorded.")
-    saved = {} if mode == "area" else node.saved
+    saved = {} if mode == "area" else _saved(node)
     factors = [saved.get(f"scales_{axis}", saved.get("scales")) for axis in "dhw"[-count:]]
     by_factor = None not in factors
     gradient, note = _gradient(node, grad_output)
@@ -108,20 +121,18 @@ def grid_model(
             "This node samples a volume, and the grid explorer draws only images. "
             "node.call() gives its gradients."
         )
-    saved = node.saved
-    image = saved.get("input", saved.get("self"))
-    if not isinstance(image, torch.Tensor):
-        raise UnavailableError(f"This trace holds no values of {name}'s image. Trace it again.")
+    saved = _saved(node)
+    if name.startswith("Cudnn"):
+        # cuDNN's node saves no settings, since torch uses it only for these.
+        saved |= {"input": saved.get("self"), "mode": "bilinear", "padding_mode": "zeros"}
+        saved["align_corners"] = True
+    tensors = {"input": saved.get("input"), "grid": saved.get("grid") if grid is None else grid}
+    for label, value in tensors.items():
+        if value is None or isinstance(value, str):
+            raise UnavailableError(
+                f"The {label} of {name} can't be drawn ({value or 'not kept'}). "
+                "Trace the code again, or pass the tensors to al.grid_explorer."
+            )
     gradient, note = _gradient(node, grad_output) if grid is None else (grad_output, "")
-    # cuDNN's node saves no settings: it serves only bilinear, zeros and align_corners=True.
-    mode, padding = saved.get("interpolation_mode", 0), saved.get("padding_mode", 0)
-    return GridModel(
-        image,
-        saved["grid"] if grid is None else grid,
-        gradient,
-        device,
-        note,
-        mode=MODES[mode] if isinstance(mode, int) else mode,
-        padding_mode=PADDINGS[padding] if isinstance(padding, int) else padding,
-        align_corners=saved.get("align_corners", True),
-    )
+    settings = {key: saved.get(key) for key in ("mode", "padding_mode", "align_corners")}
+    return GridModel(tensors["input"], tensors["grid"], gradient, device, note, **settings)

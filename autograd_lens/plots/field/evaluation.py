@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import random
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +14,6 @@ from torch import Tensor
 from autograd_lens.errors import ArgumentError
 from autograd_lens.plots.drawing import Array, array, vector
 from autograd_lens.plots.field.functions import Function
-from autograd_lens.plots.field.isolation import undisturbed
 
 
 @dataclass(frozen=True)
@@ -32,14 +29,6 @@ class Samples:
     def joined(parts: Sequence[Samples]) -> Samples:
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return Samples(*(np.concatenate(column) for column in columns))
-
-
-@contextmanager
-def running_user_code() -> Iterator[None]:
-    with undisturbed(), torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings():
-        # A warning would repeat for every point, and vmap's are about our way of calling.
-        warnings.simplefilter("ignore")
-        yield
 
 
 class Evaluator:

@@ -11,6 +11,8 @@ from autograd_lens.plots.drawing import BLUE, GREEN, GREY, INK, ORANGE, PAPER, A
 from autograd_lens.plots.field.functions import Variable
 from autograd_lens.plots.field.survey import Descent, Mask, Survey
 
+CONTOURS = 12
+MAX_STEP_MARKERS = 101
 # Label, colour, and the direction of the hatching, which tells them apart without colour.
 MARKS = {
     "non_finite": ("not finite", draw.RED, (0, 1)),
@@ -32,8 +34,9 @@ def _gravest_marks(survey: Survey) -> dict[str, Mask]:
 def _path(x: Array, y: Array, hover: str) -> list[Part]:
     steps = np.arange(len(x), dtype=float)
     trail = draw.dots(x, y, GREEN, hover=hover, size=5, customdata=steps, meta="descent")
+    mode = "lines+markers" if len(x) <= MAX_STEP_MARKERS else "lines"
     return [
-        trail | {"mode": "lines+markers", "line": {"color": GREEN, "width": 2}},
+        trail | {"mode": mode, "line": {"color": GREEN, "width": 2}},
         draw.dots(x[:1], y[:1], PAPER, size=9, outline=GREEN),
         draw.dots(x[-1:], y[-1:], GREEN, size=11, outline=PAPER),
     ]
@@ -103,11 +106,16 @@ def _contours(survey: Survey, hover: str) -> Part:
     x, y = (axis[ticks] for axis in region.ticks)
     values = survey.values.reshape(region.shape)[ticks, ticks]
     scale = draw.value_scale(values, draw.faded(BLUE, 0.03), draw.faded(BLUE, 0.6))
-    trace = draw.heatmap(values, x, y, scale, hover + "value %{z:.5g}")
-    if not np.isfinite(values).any() or np.ptp(values[np.isfinite(values)]) == 0:
+    trace = draw.heatmap(values, x, y, scale, hover + "value %{z:.5g}", cells=False)
+    finite = values[np.isfinite(values)]
+    if not finite.size or finite.min() == finite.max():
         return trace
+    # Levels over the bulk of the values: a steep corner would otherwise take them all.
+    low, high = finite.min(), np.quantile(finite, 0.9)
+    size = ((high if high > low else finite.max()) - low) / CONTOURS
+    levels = {"start": low + size / 2, "end": low + size * CONTOURS, "size": size}
     lines = {"color": draw.faded(GREY, 0.6), "width": 0.7, "smoothing": 0}
-    style = {"contours": {"coloring": "heatmap"}, "ncontours": 14, "line": lines}
+    style = {"contours": {"coloring": "heatmap", **levels}, "autocontour": False, "line": lines}
     return trace | {"type": "contour", "connectgaps": False, "showlegend": False, **style}
 
 
@@ -125,9 +133,10 @@ def field_figure(
         label, colour, direction = MARKS[kind]
         centres, reach = survey.points[mask], cell * direction / 2
         x, y = (draw.strokes(*(centres[:, k] + s * reach[k] for s in (-1, 1))) for k in (0, 1))
-        heavy = kind == "non_finite" or mask.sum() < 10
-        stroke = draw.faded(colour, 1 if heavy else 0.65)
-        data.append(draw.line(x, y, stroke, label, width=3 if heavy else 1.2))
+        if mask.sum() < 10:
+            data.append(draw.dots(centres[:, 0], centres[:, 1], colour, label, size=9, symbol="x"))
+        else:
+            data.append(draw.line(x, y, draw.faded(colour, 0.6), label, width=1.1))
 
     widths = region.widths
     true_to_scale = widths.max() <= 3 * widths.min()
@@ -143,9 +152,11 @@ def field_figure(
     text = hover + "gradient (%{customdata[0]:.4g}, %{customdata[1]:.4g})"
     present = ~survey.missing[indices].all(axis=1) | (not autograd)
     present &= np.isfinite(vectors).all(axis=1)
+    x, y = tails[present].T
     data += [
         draw.arrows(tails, vectors, scale, room, INK, width=1.2),
-        draw.dots(*tails[present].T, INK, hover=text, size=2, customdata=vectors[present]),
+        # Only for hovering: a line costs one element in the page, and markers one each.
+        draw.line(x, y, draw.CLEAR, hover=text, width=0, customdata=vectors[present]),
     ]
     if (x0 := variables[0].origin) is not None and (y0 := variables[1].origin) is not None:
         data.append(draw.dots([x0], [y0], ORANGE, "your tensors", size=11, outline=PAPER))
@@ -157,7 +168,7 @@ def field_figure(
     made = draw.figure(
         data,
         draw.image_axis(names[0], region.spans[0]),
-        370,
+        430,
         yaxis=draw.image_axis(names[1], region.spans[1], **square),
     )
     # Side by side, plots with and without a legend must still line up.

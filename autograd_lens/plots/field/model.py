@@ -13,8 +13,9 @@ import torch
 from autograd_lens.errors import ArgumentError
 from autograd_lens.plots import arguments as check
 from autograd_lens.plots.drawing import array
-from autograd_lens.plots.field.evaluation import Evaluator, running_user_code
+from autograd_lens.plots.field.evaluation import Evaluator
 from autograd_lens.plots.field.functions import Function, Subspace, labelled_functions, of_scalars
+from autograd_lens.plots.field.isolation import running_user_code
 from autograd_lens.plots.field.page import field_page
 from autograd_lens.plots.field.state import FieldState
 from autograd_lens.plots.field.survey import Descent, Region, Survey, typical
@@ -129,9 +130,9 @@ class FieldModel(Model):
         if survey.remaining:
             return survey
         if state.learning_rate is None:
-            # A typical first step then crosses a thirtieth of the plot.
+            # A typical first step then crosses a twentieth of the plot.
             steepest = max(typical(each.gradients) for each in state.surveys) or 1.0
-            state.learning_rate = float(f"{survey.region.widths.min() / 30 / steepest:.1g}")
+            state.learning_rate = float(f"{survey.region.widths.min() / 20 / steepest:.1g}")
         for start in state.starts:
             if start not in state.descents:
                 state.descents[start] = [

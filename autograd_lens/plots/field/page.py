@@ -40,7 +40,7 @@ def _controls(state: FieldState) -> list[Control]:
     return [
         *controls,
         Control("resolution", "Resolution", "number", region.resolution, step=10),
-        device_control(survey.evaluator.device),
+        device_control(survey.evaluator.device, "autograd"),
         *(
             Control(f"start.{axis}", f"Start {letter}", "number", start[axis], step=nudges[axis])
             for axis, letter in enumerate(letters)
@@ -51,17 +51,25 @@ def _controls(state: FieldState) -> list[Control]:
     ]
 
 
+def _extent(part: int, count: int) -> str:
+    if part == count:
+        return "everywhere"
+    if part < 10:
+        return f"at {part} point{'s' * (part > 1)}"
+    return f"at {percent(part / count, 3)} of points"
+
+
 def _verdict(state: FieldState, survey: Survey) -> Fact:
     count = int(survey.known.sum())
     if not count:
         return Fact("Gradient", "not computed yet")
     words = dict(TROUBLES)
-    cut = [v.name for v, lost in zip(state.variables, survey.missing.any(0), strict=True) if lost]
+    cut = [each.name for at, each in enumerate(state.variables) if survey.missing[:, at].any()]
     if len(cut) < len(state.variables):
         words["missing"] = f"missing for {''.join(cut)}"
     marks = survey.marks()
     found = [
-        f"{words[kind]} at {percent(mask.sum() / count, 3)}"
+        f"{words[kind]} {_extent(int(mask.sum()), count)}"
         for kind, mask in marks.items()
         if mask.any()
     ]
@@ -108,8 +116,8 @@ def _notes(state: FieldState) -> list[str]:
         if survey.evaluator.is_random:
             notes.append(
                 f"{label} draws random numbers. Every point gets the same ones, so finite "
-                "differences see that one draw, not its expectation; a larger eps averages over "
-                "its jumps. Descent draws afresh at each step."
+                "differences see that one draw, not its expectation; disagreement may be "
+                "sampling noise. Descent draws afresh at each step."
             )
         values = survey.values[survey.known]
         unmoved = (

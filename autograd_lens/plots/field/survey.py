@@ -14,7 +14,7 @@ from autograd_lens.errors import ArgumentError
 from autograd_lens.plots.drawing import Array, array
 from autograd_lens.plots.field.evaluation import Evaluator
 
-ARROWS = 15
+ARROWS = 14
 MAX_BATCH_NUMBERS = 2**23
 BATCH_SECONDS = 0.05
 Mask = Any
@@ -83,6 +83,9 @@ class Survey:
         self.missing = np.zeros((count, variables), dtype=bool)
         self.known = np.zeros(count, dtype=bool)
         relative = max(1e-5, 3 * math.sqrt(evaluator.precision))
+        if evaluator.is_random:
+            # An average over samples is a fine staircase, which only a wide step sees through.
+            relative = max(relative, 1 / 50)
         resolvable = 64 * torch.finfo(evaluator.dtype).eps * np.abs(self.points).max(axis=0)
         self.steps = np.maximum(relative * region.widths, resolvable)
         self._other_steps: tuple[float, ...] = (1 / 8, 4)
@@ -149,7 +152,7 @@ class Survey:
         """Which points are in each kind of trouble, the gravest kind first."""
         finite = np.isfinite(self.values) & np.isfinite(self.gradients).all(axis=1)
         missing = self.missing.any(axis=1)
-        slack = 1e-3 * typical(self.gentler)
+        slack = (0.1 if self.evaluator.is_random else 1e-3) * typical(self.gentler)
         slack += 2 * self.evaluator.precision * typical(self.values) / float(self.steps.min())
         return {
             "non_finite": self.known & ~finite,

@@ -15,6 +15,9 @@ from autograd_lens.plots.grid.state import GridState
 
 MAX_PIXELS = 112
 MAX_POINTS = 20
+MAX_WRITTEN = 5
+"""Images up to this size have their values written in."""
+DARKEST, LIGHTEST = "#2b3038", "#a3abb8"
 FARTHEST = 3.0
 """Points beyond this are left out of view, since they would shrink the image to a dot."""
 MODE_COLOURS = {"bilinear": ORANGE, "nearest": BLUE, "bicubic": GREEN}
@@ -59,7 +62,7 @@ def _spans(state: GridState) -> list[tuple[float, float]]:
         edge = max(1.0, state.sampling.position(axis, state.sampling.size(axis) - 0.5))
         points = state.grids[state.sample, ..., axis].nan_to_num(0).clamp(-FARTHEST, FARTHEST)
         low, high = min(-edge, points.min().item()), max(edge, points.max().item())
-        spans.append((low - 0.22, high + 0.22))
+        spans.append((low - 0.14, high + 0.14))
     return spans
 
 
@@ -74,7 +77,7 @@ def _plane(state: GridState, data: list[Part]) -> Figure:
     return draw.figure(
         data,
         draw.image_axis("grid x", x),
-        360,
+        420,
         yaxis=draw.image_axis("grid y", (bottom, top), **square),
         shapes=[draw.frame((-1, 1), (-1, 1), GREY, "dot")],
     )
@@ -84,10 +87,16 @@ def _pixels(sampling: Sampling, values: Array, scale: Part, quantity: str) -> li
     x, y = (_edges(sampling, axis, pixel_stride(sampling)) for axis in (0, 1))
     hover = "x %{x:.3f}, y %{y:.3f}<br>" + quantity + " %{z:.6g}"
     data = [draw.heatmap(values, x, y, scale, hover)]
-    rows, columns = np.nonzero(~np.isfinite(values))
-    if len(rows):
-        at = ((x[columns] + x[columns + 1]) / 2, (y[rows] + y[rows + 1]) / 2)
+    across, down = np.meshgrid((x[:-1] + x[1:]) / 2, (y[:-1] + y[1:]) / 2)
+    if (broken := ~np.isfinite(values)).any():
+        at = (across[broken], down[broken])
         data.append(draw.dots(*at, draw.RED, "NaN or infinite", size=6, symbol="x"))
+    if max(values.shape) <= MAX_WRITTEN:
+        texts = [draw.number(value, 3) for value in values.flat]
+        opaque = scale["colorscale"][0][1] == DARKEST
+        font = {"size": 14, "color": "#ffffff" if opaque else INK}
+        labels: Part = draw.labelled(texts, "top center") | {"textfont": font}
+        data.append(draw.dots(across.ravel(), down.ravel(), draw.CLEAR, **labels))
     return data
 
 
@@ -99,14 +108,14 @@ def _marker(state: GridState) -> Part:
 def image_figure(state: GridState) -> Figure:
     sampling = state.sampling
     values = _blocks(sampling.image[state.channel], pixel_stride(sampling), peaks=False)
-    scale = draw.value_scale(values, "#22262c", "#c9ced6")
+    scale = draw.value_scale(values, DARKEST, LIGHTEST)
     data = _pixels(sampling, values, scale, "pixel")
 
     indices = drawn_points(sampling)
     rows, columns = indices.T
     points = draw.array(sampling.grid[rows, columns])
     gradients = draw.array(sampling.grid_gradient[rows, columns])
-    length = min(0.5, 1.7 / math.sqrt(len(points)))
+    length = min(0.8, 1.7 / math.sqrt(len(points)))
     aspect = _aspect(sampling)
     room = (length * math.sqrt(aspect), length / math.sqrt(aspect))
     factor = draw.arrow_scale(gradients, room)
@@ -124,18 +133,21 @@ def image_figure(state: GridState) -> Figure:
     )
     here, gradient = draw.array([state.position]), draw.array([state.gradient])
     spokes = (draw.strokes(here[0, 0], x), draw.strokes(here[0, 1], y))
+    across, down = points.T
     size = 6 if len(points) < 100 else 3
     data += [
-        draw.line(*spokes, draw.faded(draw.PURPLE, 0.7), width=1),
-        draw.dots(x, y, draw.PURPLE, size=7, symbol="square-open"),
+        draw.line(*spokes, draw.PURPLE, width=1, dash="dot"),
+        draw.dots(x, y, draw.PURPLE, size=7, symbol="square", outline=PAPER),
         draw.arrows(points, gradients, factor, room, colour, width=1.7),
-        draw.dots(*points.T, colour, hover=hover, size=size, customdata=details, meta="points"),
+        draw.dots(across, down, colour, hover=hover, size=size, customdata=details, meta="points"),
         draw.arrows(here, gradient, factor, room, draw.PURPLE, width=3) | {"meta": "picked"},
         _marker(state),
     ]
     broken = ~np.isfinite(gradients).all(axis=1)
     if broken.any():
-        data.append(draw.dots(*points[broken].T, draw.RED, "gradient not finite", symbol="x"))
+        data.append(
+            draw.dots(across[broken], down[broken], draw.RED, "gradient not finite", symbol="x")
+        )
     return _plane(state, data)
 
 
@@ -160,7 +172,7 @@ def slice_figure(state: GridState) -> Figure:
             _with_gaps, sampling.slice_through(state.point, state.channel, axis, mode)
         )
         chosen = mode == state.mode
-        colour = MODE_COLOURS[mode] if chosen else draw.faded(MODE_COLOURS[mode], 0.6)
+        colour = MODE_COLOURS[mode] if chosen else draw.faded(MODE_COLOURS[mode], 0.8)
         style: Part = {"width": 3 if chosen else 1.2, "legendgroup": mode}
         hover = f"{mode}<br>{name} %{{x:.3f}}<br>"
         data += [

@@ -35,8 +35,8 @@ def grid_page(state: GridState) -> Page:
     facts = [
         Fact(f"Value of point {list(state.point)}", number(state.value), place),
         Fact("Its grid gradient", vector(state.gradient), "with respect to (x, y)"),
-        Fact("Outside the image", percent(outside / count), f"{outside:,} of {count:,} samples"),
-        Fact("Zero grid gradient", percent(still / count), f"{still:,} of {count:,} samples"),
+        Fact("Samples outside the image", percent(outside / count), f"{outside:,} of {count:,}"),
+        Fact("Samples with zero gradient", percent(still / count), f"{still:,} of {count:,}"),
     ]
     subtitle = (
         f'F.grid_sample(input, grid, mode="{state.mode}", padding_mode="{state.padding_mode}", '
@@ -72,10 +72,8 @@ def _cards(state: GridState) -> list[Card]:
     height, width = state.grids.shape[1:3]
     x, y = (round(value, 4) if math.isfinite(value) else None for value in state.position)
     placing = (
-        *_index_sliders(
-            ("row", "Point row", state.point[0], height),
-            ("column", "Point column", state.point[1], width),
-        ),
+        *([Control("row", "Row", "number", state.point[0])] if height > 1 else []),
+        *([Control("column", "Column", "number", state.point[1])] if width > 1 else []),
         Control("x", "x", "number", x, step=0.05),
         Control("y", "y", "number", y, step=0.05),
         Control(
@@ -126,7 +124,7 @@ def _chain_caption(state: GridState) -> str:
         first = f"grad_output = {listed}, and ∂L/∂w sums grad_output × pixel over the channels."
     return (
         f"The value is Σ w × pixel. {first} "
-        "The grid's gradient is Σ ∂L/∂w × ∂w/∂(x, y): the last column's sum."
+        "Each pixel adds ∂L/∂w × ∂w/∂(x, y), and the sum is the point's grid gradient."
     )
 
 

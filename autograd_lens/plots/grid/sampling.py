@@ -14,6 +14,7 @@ from autograd_lens import ops
 MODES = ("bilinear", "nearest", "bicubic")
 PADDINGS = ("zeros", "border", "reflection")
 SLICE_PIXELS = 12
+FARTHEST_SLICE = 1e4
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ class Sampling:
         """(pieces, 7) positions. A piece is half a pixel, so no jump or kink falls inside one."""
         size = self.size(axis)
         low, high = -2, size + 1
-        centre = round(self.pixel(axis, through)) if math.isfinite(through) else size // 2
+        centre = round(self.pixel(axis, through)) if abs(through) <= FARTHEST_SLICE else size // 2
         if size > SLICE_PIXELS or not low <= centre <= high:
             centre = 2 * (centre // 2)
             low, high = centre - SLICE_PIXELS // 2, centre + SLICE_PIXELS // 2

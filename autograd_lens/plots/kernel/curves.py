@@ -119,8 +119,11 @@ def frequency_response(axis: Axis, frequencies: Array) -> Array:
     rows = array(long.rows(outputs))
     row, column = np.nonzero(np.abs(rows) > NEGLIGIBLE)
     distances = column - axis.centre(first + row)
-    waves = np.exp(2j * np.pi * frequencies[:, None] * distances)
-    return np.abs((waves * rows[row, column]).sum(axis=1)) / len(outputs)
+    weights = rows[row, column] / len(outputs)
+    # In parts, since a wide kernel has too many taps to hold a wave of each frequency at once.
+    parts = np.array_split(frequencies, 1 + len(weights) // 2**12)
+    sums = [(np.exp(2j * np.pi * part[:, None] * distances) * weights).sum(1) for part in parts]
+    return np.abs(np.concatenate(sums))
 
 
 def as_fraction(weights: list[float], mode: str) -> tuple[list[int], int] | None:

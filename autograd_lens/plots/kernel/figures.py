@@ -13,6 +13,7 @@ from autograd_lens.plots.kernel.resize import NEGLIGIBLE, Axis
 
 OVERLAY_COLOURS = (BLUE, GREEN, PURPLE, draw.AMBER, draw.RED, GREY, "#06b6d4", "#ec4899")
 MAX_LABELS = 8
+MAX_TAPS = 128
 WINDOW = 64
 """How many pixels of an axis are drawn. Skipping some instead would alias with their pattern."""
 
@@ -39,6 +40,10 @@ def windows(axis: Axis, centre: float) -> tuple[range, range]:
     return inputs, range(first, min(axis.out_size, first + count))
 
 
+def _thinned(weights: dict[int, float]) -> dict[int, float]:
+    return dict(list(weights.items())[:: max(1, math.ceil(len(weights) / MAX_TAPS))])
+
+
 def _tap_labels(weights: Array, position: str | list[str]) -> Part:
     if len(weights) > MAX_LABELS:
         return {}
@@ -49,7 +54,7 @@ def _tap_labels(weights: Array, position: str | list[str]) -> Part:
 def kernel_figure(name: str, axis: Axis, output: int, overlays: dict[str, Axis]) -> Figure:
     kernels = {name: kernel_of(axis, output)}
     kernels |= {label: kernel_of(other, output) for label, other in overlays.items()}
-    taps = axis.taps(output)
+    taps = _thinned(axis.taps(output))
     inputs, weights = draw.array(list(taps)), draw.array(list(taps.values()))
     offsets = inputs - axis.centre(output)
     limit = 1.12 * max(1.0, *(kernel.reach for kernel in kernels.values()), draw.largest(offsets))
@@ -117,7 +122,7 @@ def kernel_figure(name: str, axis: Axis, output: int, overlays: dict[str, Axis])
 def pixels_figure(axis: Axis, side: str, index: int) -> Figure:
     """Inputs above and outputs below, with the weights of one pixel between them."""
     picked_output = side == "output"
-    links = axis.taps(index) if picked_output else axis.sources(index)
+    links = _thinned(axis.taps(index) if picked_output else axis.sources(index))
     others, weights = draw.array(list(links)), draw.array(list(links.values()))
     origin = axis.centre(index) if picked_output else index
     ends = others if picked_output else axis.centre(others)
@@ -209,6 +214,7 @@ def matrix_figure(axis: Axis, side: str, index: int) -> Figure:
     return draw.figure(
         [draw.heatmap(weights, draw.array(inputs), draw.array(outputs), scale, hover)],
         draw.image_axis("input pixel", x, **draw.whole_ticks(len(inputs))),
+        320,
         yaxis=draw.image_axis("output pixel", y, **draw.whole_ticks(len(outputs))),
         shapes=[draw.frame(x, picked, INK) if side == "output" else draw.frame(picked, y, INK)],
     )
@@ -228,7 +234,6 @@ def response_figure(name: str, axis: Axis, overlays: dict[str, Axis]) -> Figure:
             label,
             label + "<br>%{x:.3f} cycles per input pixel<br>gain %{y:.3f}",
             width=2.5 if label == name else 1.5,
-            showlegend=False,
         )
         for (label, each), colour in zip(
             {name: axis, **overlays}.items(), (ORANGE, *OVERLAY_COLOURS), strict=False
@@ -236,7 +241,7 @@ def response_figure(name: str, axis: Axis, overlays: dict[str, Axis]) -> Figure:
     ]
     top = 1.1 * max(1.0, *(draw.largest(trace["y"]) for trace in data))
     if limit <= frequencies[-1]:
-        label = f"new Nyquist limit, {draw.number(limit, 3)}"
+        label = f"new Nyquist limit: {draw.number(limit, 3)}"
         data.append(draw.line([limit, limit], [0, top], INK, label, width=1.3, dash="dash"))
     return draw.figure(
         data,
@@ -260,5 +265,6 @@ def gradient_figure(gradient: Array, rows: range, columns: range) -> Figure:
     return draw.figure(
         data,
         draw.image_axis("input column", x, **draw.whole_ticks(len(columns))),
+        320,
         yaxis=draw.image_axis("input row", y, **square, **draw.whole_ticks(len(rows))),
     )

@@ -37,7 +37,7 @@ def kernel_page(state: KernelState) -> Page:
         Fact("Pixels with no gradient", draw.percent(unread / pixels), f"{unread:,} of {pixels:,}"),
     ]
     sizes = (" × ".join(map(str, size)) for size in (resize.in_size, resize.out_size))
-    subtitle = f"{resize}   {' → '.join(sizes)}"
+    subtitle = f"{resize} · {' → '.join(sizes)}"
     return Page("Kernel explorer", subtitle, _controls(state), facts, _cards(state), _notes(state))
 
 
@@ -109,12 +109,12 @@ def _controls(state: KernelState) -> list[Control]:
         ]
     else:
         controls.append(Control("out_size", "Output size", "slider", axis.out_size, (), 1, high))
-    return [*controls, device_control(resize.device)]
+    overlay = Control("compare", "Overlay", "chips", state.compare, options(*variants(count)))
+    return [*controls, device_control(resize.device), overlay]
 
 
 def _cards(state: KernelState) -> list[Card]:
     axis, overlays = state.axis, state.overlays
-    offered = options(*variants(state.resize.dimensions))
     picking = (
         Control("side", "Pick an", "segments", state.side, options("output", "input")),
         Control("pixel", "Pixel", "slider", state.index, low=0, high=state.pixel_count - 1),
@@ -141,7 +141,6 @@ def _cards(state: KernelState) -> list[Card]:
             "The kernel and its derivative",
             _kernel_caption(state),
             (Plot("kernel", figures.kernel_figure(state.name, axis, state.output, overlays)),),
-            (Control("compare", "Overlay", "chips", state.compare, offered),),
         ),
         Card(
             "response",
@@ -203,6 +202,8 @@ def _gradient_card(state: KernelState) -> Card:
         gradient = factor * resize.axes[-1].received[None, across]
         if resize.dimensions > 1:
             gradient = resize.axes[-2].received[down, None] * gradient
+    if gradient.max() - gradient.min() < 1e-9 * gradient.max():
+        caption += f" Here every pixel receives {draw.number(gradient.max().item())}."
     if gradient.numel() < math.prod(resize.in_size[-2:]):
         caption += f" Only {len(rows)} × {len(columns)} pixels are drawn; the share counts all."
     plot = Plot("gradient", figures.gradient_figure(draw.array(gradient), rows, columns), "click")
@@ -239,6 +240,8 @@ def _notes(state: KernelState) -> list[str]:
             f"The pixels and the matrix show inputs {inputs[0]} to {inputs[-1]} of {axis.in_size}, "
             "around the picked pixel. Move the Pixel slider to see the rest."
         )
+    if (count := max(len(state.weights), len(axis.taps(state.output)))) > figures.MAX_TAPS:
+        notes.append(f"Thinned for display: only some of the {count:,} weights are drawn.")
     if resize.align_corners and resize.antialias:
         notes.append(
             "With antialias, torch takes only the spacing from align_corners: the corner pixels "

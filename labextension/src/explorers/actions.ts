@@ -14,7 +14,7 @@ interface Listeners {
 
 export class Actions {
   private readonly waiting: Action[] = [];
-  private sending = false;
+  private sending?: Action;
 
   constructor(
     private readonly context: ViewContext,
@@ -22,12 +22,12 @@ export class Actions {
   ) {}
 
   get busy(): boolean {
-    return this.sending || this.waiting.length > 0;
+    return !!this.sending || this.waiting.length > 0;
   }
 
   /** Whether the page's value of this control is already out of date. */
   isChanging(control: string): boolean {
-    return this.waiting.some(({ key }) => key === `control ${control}`);
+    return [this.sending, ...this.waiting].some((action) => action?.key === `control ${control}`);
   }
 
   change(control: string, value: unknown): void {
@@ -54,14 +54,16 @@ export class Actions {
   private async sendNext(): Promise<void> {
     const action = this.sending || this.context.signal.aborted ? undefined : this.waiting.shift();
     if (!action) return;
-    this.sending = true;
+    this.sending = action;
     const error = await action.send().then(
       () => undefined,
       (reason: unknown) => reason,
     );
-    this.sending = false;
+    this.sending = undefined;
     if (this.context.signal.aborted) return;
+    // The kernel works on the next action while this one is drawn.
+    const next = this.sendNext();
     this.listeners.finished(error);
-    await this.sendNext();
+    await next;
   }
 }

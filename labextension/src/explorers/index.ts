@@ -69,7 +69,7 @@ export async function render(context: ViewContext): Promise<void> {
   }
 
   const header = h("header", { class: "al-row" }, title, subtitle, kernelStatus(context));
-  fieldset.append(controls.element, problem, progressRow, facts, cards.element, notes);
+  fieldset.append(controls.element, problem, progressRow, facts, notes, cards.element);
   root.append(header, fieldset);
   context.el.append(root);
   context.onKernelState((state) => (fieldset.disabled = state === "gone"));

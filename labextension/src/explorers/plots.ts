@@ -31,6 +31,8 @@ interface Canvas {
   visible: boolean;
   /** The figure, colours and width on show. */
   drawn: string;
+  /** How many other plots were drawn while this one was out of date. */
+  skipped: number;
 }
 
 export class Painter {
@@ -38,7 +40,9 @@ export class Painter {
   private readonly sizes: ResizeObserver;
   private readonly sight: IntersectionObserver;
   private timer = 0;
-  private colours = { theme: "", ink: "", paper: "" };
+  private frame = 0;
+  private pressed?: Element;
+  private style = { theme: "", family: "", ink: "", paper: "" };
 
   constructor(
     private readonly plotly: Plotly,
@@ -54,6 +58,7 @@ export class Painter {
     );
     page.signal.addEventListener("abort", () => {
       clearTimeout(this.timer);
+      cancelAnimationFrame(this.frame);
       this.sizes.disconnect();
       this.sight.disconnect();
       for (const { element } of this.canvases.values()) plotly.purge(element);
@@ -61,18 +66,20 @@ export class Painter {
   }
 
   get busy(): boolean {
-    return [...this.canvases.values()].some((canvas) => canvas.drawn !== this.wanted(canvas));
+    return [...this.canvases.values()].some((canvas) => !canvas.drawn || this.isStale(canvas));
   }
 
   add(plot: Plot): ItemView<Plot> {
     const { height } = (JSON.parse(plot.figure as string) as Figure).layout;
     const element = h("div", {
       class: "al-explorer-plot",
+      role: "img",
+      "aria-label": `Plot: ${plot.name}`,
       "data-plot": plot.name,
       "data-pointer": plot.pointer,
       style: `height: ${height}px`,
     });
-    const canvas = { element, plot, width: 0, visible: false, drawn: "" };
+    const canvas = { element, plot, width: 0, visible: false, drawn: "", skipped: 0 };
     this.canvases.set(element, canvas);
     this.sizes.observe(element);
     this.sight.observe(element);
@@ -80,19 +87,40 @@ export class Painter {
     return { element, show: (next) => (canvas.plot = next) };
   }
 
+  /**
+   * plotly takes tens of milliseconds a plot, so each gets a frame of its own and the page stays
+   * responsive. The plot under the pointer goes first, then those in sight from the top.
+   */
   paint(): void {
-    const canvases = [...this.canvases.values()];
-    for (const canvas of canvases) if (canvas.visible) this.draw(canvas);
     clearTimeout(this.timer);
-    if (this.busy) this.timer = window.setTimeout(() => this.paintRest(), QUIET_MS);
+    cancelAnimationFrame(this.frame);
+    const stale = [...this.canvases.values()].filter((canvas) => this.isStale(canvas));
+    const inSight = stale.filter((canvas) => canvas.visible);
+    // During a long drag the others take turns with it, rather than wait for its end.
+    const starved = inSight.find((canvas) => canvas.skipped > inSight.length);
+    const next = starved ?? inSight.find(({ element }) => element === this.pressed) ?? inSight[0];
+    if (next) {
+      for (const canvas of inSight) canvas.skipped++;
+      this.draw(next);
+      this.frame = requestAnimationFrame(
+        () => (this.timer = window.setTimeout(() => this.paint())),
+      );
+    } else if (stale.length) {
+      this.timer = window.setTimeout(() => this.paintOutOfSight(), QUIET_MS);
+    }
     this.onIdle();
   }
 
-  private paintRest(): void {
-    if (this.actions.busy) return;
-    const drew = [...this.canvases.values()].some((canvas) => this.draw(canvas));
-    if (drew) this.timer = window.setTimeout(() => this.paintRest());
+  private paintOutOfSight(): void {
+    const next = [...this.canvases.values()].find((canvas) => this.isStale(canvas));
+    if (!next || this.actions.busy) return;
+    this.draw(next);
+    this.timer = window.setTimeout(() => this.paintOutOfSight());
     this.onIdle();
+  }
+
+  private isStale(canvas: Canvas): boolean {
+    return canvas.width > 0 && canvas.element.isConnected && canvas.drawn !== this.wanted(canvas);
   }
 
   private note<Entry extends { target: Element }>(
@@ -112,22 +140,26 @@ export class Painter {
     return `${width} ${this.page.el.dataset.theme} ${plot.figure as string}`;
   }
 
-  private draw(canvas: Canvas): boolean {
+  private draw(canvas: Canvas): void {
     const { element, plot, width } = canvas;
-    if (!width || !element.isConnected || canvas.drawn === this.wanted(canvas)) return false;
+    canvas.skipped = 0;
     canvas.drawn = this.wanted(canvas);
     const theme = this.page.el.dataset.theme ?? "";
-    if (theme !== this.colours.theme) {
+    if (theme !== this.style.theme) {
       const [ink, paper] = [token(element, "--al-text"), token(element, "--al-bg")];
-      this.colours = { theme, ink: JSON.stringify(ink), paper: JSON.stringify(paper) };
+      const family = token(element, "--al-font");
+      this.style = { theme, family, ink: JSON.stringify(ink), paper: JSON.stringify(paper) };
     }
-    const { ink, paper } = this.colours;
+    const { ink, paper, family } = this.style;
     const text = (plot.figure as string).replaceAll(INK, ink).replaceAll(PAPER, paper);
     const { data, layout } = JSON.parse(text) as Figure;
     const dragmode = plot.pointer === "none" ? "zoom" : false;
-    const font = { ...layout.font, family: "inherit" };
-    void this.plotly.react(element, data, { ...layout, width, dragmode, font }, CONFIG);
-    return true;
+    const font = { ...layout.font, family };
+    const fitted = Math.min(width, naturalWidth(layout));
+    // Making room costs a second pass, and only a legend of several rows needs it.
+    const margin = { ...layout.margin, autoexpand: legendWidth(data) > fitted - 130 };
+    const changes = { width: fitted, dragmode, font, margin } as Partial<Layout>;
+    void this.plotly.react(element, data, { ...layout, ...changes }, CONFIG);
   }
 
   private followPointer(element: HTMLElement, { name, pointer }: Plot): void {
@@ -142,6 +174,7 @@ export class Painter {
     element.addEventListener("pointerdown", (event) => {
       const area = (event.target as Element).closest(".nsewdrag");
       if (!area || event.button !== 0 || element.closest("fieldset:disabled")) return;
+      this.pressed = element;
       report(event, area, false);
       if (pointer !== "drag") return;
       press = { area, x: event.clientX, y: event.clientY, moved: false };
@@ -156,6 +189,20 @@ export class Painter {
     });
     element.addEventListener("lostpointercapture", () => (press = undefined));
   }
+}
+
+/** A plot with a fixed aspect can't use more width, which would only push its colour bar away. */
+function naturalWidth({ xaxis, yaxis, height = 0, margin = {} }: Partial<Layout>): number {
+  if (!yaxis?.scaleanchor) return Infinity;
+  const { l = 0, r = 0, t = 0, b = 0 } = margin;
+  const length = (range: unknown) => Math.abs(along(range, 1) - along(range, 0));
+  const aspect = length(xaxis?.range) / length(yaxis.range) / (yaxis.scaleratio ?? 1);
+  return Math.ceil(l + r + (height - t - b) * Math.max(aspect, 0.5));
+}
+
+function legendWidth(data: Data[]): number {
+  const entries = (data as { showlegend?: boolean; name: string }[]).filter((t) => t.showlegend);
+  return entries.reduce((width, { name }) => width + 45 + 7 * name.length, 0);
 }
 
 function along(range: unknown, share: number): number {

@@ -1,0 +1,72 @@
+"""What leaves an explorer: plotly figures, and the picture in a saved notebook."""
+
+import io
+import json
+
+import numpy as np
+import plotly.graph_objects as go
+import pytest
+import torch
+from PIL import Image
+
+import autograd_lens as al
+
+NOISE = torch.randn(300, 300, 2, generator=torch.Generator().manual_seed(0))
+EXPLORERS = {
+    "kernel": lambda: al.kernel_explorer(compare=["area", "nearest"]),
+    "noisy kernel": lambda: al.kernel_explorer(600, 300, grad_output=NOISE[..., 0]),
+    "grid": al.grid_explorer,
+    "noisy grid": lambda: al.grid_explorer(NOISE[..., 0], NOISE / 2),
+    "curve": lambda: al.gradient_field(lambda x: x.sqrt().round(), start=1),
+    "fields": lambda: al.gradient_field(
+        [lambda x, y: (x * y).sin(), lambda x, y: x.relu() * y.log(), lambda x, y: 0 * x],
+        start=(1, 1),
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=EXPLORERS)
+def explorer(request):
+    return EXPLORERS[request.param]()
+
+
+def test_figures_are_valid_plotly_with_labelled_axes(explorer):
+    figures = explorer.figures
+    assert figures
+    for figure in figures.values():
+        assert type(figure) is go.Figure
+        assert figure.layout.xaxis.title.text
+        assert {each.type for each in figure.data} <= {"scatter", "heatmap", "contour"}
+        assert all(each.hovertemplate or each.hoverinfo == "skip" for each in figure.data)
+
+
+def test_a_saved_output_is_a_real_picture_under_200_kb(explorer):
+    data, _ = explorer._repr_mimebundle_()
+    assert len(json.dumps(data)) < 200_000
+    pixels = np.asarray(Image.open(io.BytesIO(explorer.stand_in().picture)).convert("RGB"), int)
+    assert pixels.shape[1] >= 500
+    assert (np.ptp(pixels, axis=2) > 60).mean() > 0.002
+    assert explorer._page.title in data["text/plain"]
+
+
+def test_numbers_are_copies(explorer):
+    def arrays(numbers):
+        for value in numbers.values():
+            if isinstance(value, dict):
+                yield from arrays(value)
+            elif isinstance(value, torch.Tensor):
+                yield value
+
+    before = [each.clone() for each in arrays(explorer.numbers)]
+    for each in arrays(explorer.numbers):
+        each.zero_()
+    torch.testing.assert_close(list(arrays(explorer.numbers)), before, equal_nan=True)
+
+
+def test_a_label_stays_text():
+    label = '<img src=x> $\\frac{$ "梯度"'
+    explorer = al.gradient_field(
+        {label: lambda w: w["<b>%{x}"].sum()}, at={"<b>%{x}": torch.ones(1)}, along=[0]
+    )
+    assert explorer.figures[label].layout.xaxis.title.text == "&lt;b&gt;&#37;{x}[0]"
+    assert "<img src=x>" not in explorer._repr_mimebundle_()[0]["text/html"]
