@@ -16,6 +16,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -107,9 +108,9 @@ def bench_resize(device: torch.device) -> None:
     for mode, antialias, (before, after) in cases:
         x = torch.randn(8, 3, before, before, device=device)
         grad = torch.randn(8, 3, after, after, device=device)
-        options = {"size": after, "mode": mode, "antialias": antialias}
+        options: dict[str, Any] = {"size": after, "mode": mode, "antialias": antialias}
         name = f"_upsample_{mode}2d_aa_backward" if antialias else f"upsample_{mode}2d_backward"
-        calls = [
+        calls: list[Call] = [
             partial(ops.interpolate_backward, grad, x.shape, **options),
             partial(getattr(torch.ops.aten, name), grad, grad.shape[2:], x.shape, False),
             floor([grad], [x]),
@@ -147,7 +148,7 @@ def bench_field(device: torch.device) -> None:
     grid, ones = F.affine_grid(turn, list(image.shape), align_corners=False), torch.ones_like(image)
     modes, paddings = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
     for mode, padding in itertools.product(modes, paddings):
-        calls = [
+        calls: list[Call] = [
             partial(ops.grid_sample_field, image, grid, mode, padding),
             partial(aten_field, image, grid, ones, modes.index(mode), paddings.index(padding)),
             floor([image, grid], [image, grid]),

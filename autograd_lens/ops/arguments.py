@@ -56,7 +56,7 @@ def check_dense_float(name: str, value: Any) -> None:
 
 def check_storage(name: str, value: Tensor) -> None:
     """Refuse a tensor whose memory has been taken away, as sharded training does to parameters."""
-    if not value.numel():
+    if not (value.is_cpu or value.is_cuda) or not value.numel():
         return
     reach = sum((size - 1) * step for size, step in zip(value.shape, value.stride(), strict=True))
     needed = (value.storage_offset() + reach + 1) * value.element_size()

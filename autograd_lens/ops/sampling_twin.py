@@ -51,14 +51,12 @@ def grid_sample_field_backward(
     x, y = _both_axes(input, grid, mode, padding_mode, align_corners)
     values = _neighbours(input, x, y)
     by_x, by_y = grad_field.flatten(2, 3).to(values.dtype).unbind(-1)
-    terms = ((grad_output.flatten(2).to(values.dtype), 0, 0), (by_x, 1, 0), (by_y, 0, 1))
+    # Each gradient, with the orders in x and y of the derivative that it belongs to.
+    terms = [(grad_output.flatten(2).to(values.dtype), 0, 0), (by_x, 1, 0), (by_y, 0, 1)]
 
-    def total(parts: list[Tensor]) -> Tensor:
-        return parts[0] + parts[1] + parts[2]
-
-    to_x = total([grad * _weigh(values, x, y, dx + 1, dy) for grad, dx, dy in terms])
-    to_y = total([grad * _weigh(values, x, y, dx, dy + 1) for grad, dx, dy in terms])
-    grad_grid = torch.stack([to_x.sum(1), to_y.sum(1)], dim=-1)
+    to_x = torch.stack([grad * _weigh(values, x, y, dx + 1, dy) for grad, dx, dy in terms])
+    to_y = torch.stack([grad * _weigh(values, x, y, dx, dy + 1) for grad, dx, dy in terms])
+    grad_grid = torch.stack([to_x.sum((0, 2)), to_y.sum((0, 2))], dim=-1)
     if mode == "nearest":
         grad_grid, terms = torch.zeros_like(grad_grid), terms[:1]
     grad_grid = grad_grid.masked_fill(~_is_finite(grid).unsqueeze(-1), torch.nan)

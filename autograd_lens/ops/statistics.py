@@ -124,11 +124,14 @@ def _measure_unusual(x: Tensor) -> Measurement:
         return measure(x.dequantize())
     if x.is_neg():
         return measure(x.resolve_neg())
-    if type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-        # The subclass decides what its memory means, so only its own operators may read it.
+    foreign = not (x.is_cpu or x.is_cuda)
+    if foreign:
+        backends.kernels_for(x.device)  # For its warning.
+    if foreign or type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        # The device or subclass decides what its memory means, so only its operators may read it.
         return _Pending(twins.summarize(x.abs() if x.is_complex() else x))
     if not _is_readable(x):
-        raise UnavailableError("The tensor's memory has been freed. Pass one that has its values.")
+        raise UnavailableError("The tensor has no memory of its own. Pass one that holds values.")
     if type(x) is not Tensor:
         return measure(x.as_subclass(Tensor))
     if x.is_complex():

@@ -7,7 +7,8 @@ where torch rounds them, because one unit in the last place can select another p
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from collections.abc import Callable, Hashable
+from functools import lru_cache, wraps
 from typing import NamedTuple
 
 import torch
@@ -39,6 +40,17 @@ class Band(NamedTuple):
     targets: int
 
 
+def cached_by_axis(build: Callable[..., Band | None]) -> Callable[..., Band | None]:
+    """Cache ``build(axis, ...)``. The tables of long axes take megabytes, so few are kept."""
+    short, long = lru_cache(maxsize=128)(build), lru_cache(maxsize=8)(build)
+
+    @wraps(build)
+    def find(axis: Axis, *arguments: Hashable) -> Band | None:
+        return (short if axis.in_size + axis.out_size <= 4096 else long)(axis, *arguments)
+
+    return find
+
+
 @lru_cache(maxsize=256)
 def axes_of(
     in_sizes: tuple[int, ...],
@@ -61,7 +73,7 @@ def axes_of(
     )
 
 
-@lru_cache(maxsize=128)
+@cached_by_axis
 @fork_safe
 def band(axis: Axis, dtype: torch.dtype, transposed: bool) -> Band | None:
     """The matrix of ``axis`` or its transpose, on the CPU. None stands for the identity."""
@@ -75,7 +87,7 @@ def band(axis: Axis, dtype: torch.dtype, transposed: bool) -> Band | None:
     return _compress(rows, columns, weights, axis.out_size, axis.in_size, dtype)
 
 
-@lru_cache(maxsize=32)
+@cached_by_axis
 @fork_safe
 def interleaved_band(
     axis: Axis, dtype: torch.dtype, transposed: bool, channels: int

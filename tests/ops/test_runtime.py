@@ -138,6 +138,21 @@ def test_the_warning_never_becomes_an_exception(fresh_backends):
         assert backends.kernels_for(torch.device("mps")) is twins
 
 
+def test_another_device_is_served_by_the_twins():
+    script = """
+        import warnings, torch, torch._lazy.ts_backend
+        from autograd_lens import ops
+
+        torch._lazy.ts_backend.init()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", RuntimeWarning)
+            x = torch.tensor([[[3.0, 0, -4]]]).to("lazy")
+            assert ops.summarize(x)[:3] == (3, -4, 3)
+        assert sum("plain torch on lazy" in str(w.message) for w in caught) == 1
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], cwd=ROOT, check=True)
+
+
 def test_backend_names():
     assert ops.backend("mps") == ops.backend("cuda:99") == "torch"
     with pytest.raises(LensError, match="not a device"):

@@ -11,7 +11,7 @@
 namespace lens {
 namespace {
 
-using GompParallel = void (*)(void (*work)(void*), void* argument, unsigned threads, unsigned flags);
+using GompParallel = void (*)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
 std::atomic<GompParallel> torch_pool{nullptr};
 
 }  // namespace

@@ -138,7 +138,8 @@ void sample_points(const Sampling problem, const Real* image, const Real* grid, 
         const i64 at = channel * problem.points + first, left = end - first;
         store_up_to(output + at, value, left);
         store_up_to(field + 2 * at, shuffle<Zip<kStep, 1, 0>>(by_x, by_y), 2 * left);
-        store_up_to(field + 2 * at + kStep, shuffle<Zip<kStep, 1, 1>>(by_x, by_y), 2 * left - kStep);
+        store_up_to(field + 2 * at + kStep, shuffle<Zip<kStep, 1, 1>>(by_x, by_y),
+                    2 * left - kStep);
       };
       points[(first - start) / kStep].read(problem, image, write);
     }

@@ -14,6 +14,7 @@ namespace {
 constexpr i64 kBlock = 4096, kShortBlock = 2048;
 // Chunks are merged in order, so the result does not depend on the number of threads.
 constexpr i64 kChunk = 8 * kBlock;
+constexpr i64 kFewestSharedChunks = 4;  // Less work is done before another thread has woken.
 
 // Running results for each SIMD lane. Sums are doubles, in which no float overflows or vanishes.
 template <class Real>
@@ -163,7 +164,7 @@ Summary summarize(const void* untyped, const Layout& layout, int threads) {
   };
   const i64 chunks = divide_up(layout.count, kChunk);
   std::unique_ptr<Moments[]> parts;
-  if (threads > 1 && chunks > 1) parts.reset(new (std::nothrow) Moments[chunks]);
+  if (threads > 1 && chunks >= kFewestSharedChunks) parts.reset(new (std::nothrow) Moments[chunks]);
   if (parts) {
     // Long runs of chunks keep the prefetcher busy.
     const i64 run = divide_up(chunks, 4 * threads);

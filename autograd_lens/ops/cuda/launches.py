@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from ctypes import c_int64, c_void_p
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -67,7 +66,7 @@ class Launcher:
         passes = [
             (dim, matrix)
             for dim, axis in enumerate(axes, 1 if channels_last else 2)
-            if (matrix := _band_on(x.device, axis, x.dtype, transposed))
+            if (matrix := _band_on(axis, x.device, x.dtype, transposed))
         ]
         if not passes:
             return x.clone()
@@ -120,9 +119,9 @@ def _as_c_value(argument: Any) -> Any:
     return c_int64(argument) if isinstance(argument, int) else argument
 
 
-@lru_cache(maxsize=128)
+@taps.cached_by_axis
 def _band_on(
-    device: torch.device, axis: taps.Axis, dtype: torch.dtype, transposed: bool
+    axis: taps.Axis, device: torch.device, dtype: torch.dtype, transposed: bool
 ) -> taps.Band | None:
     matrix = taps.band(axis, dtype, transposed)
     if matrix is None:
