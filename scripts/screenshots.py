@@ -100,7 +100,7 @@ def main(names: list[str]) -> None:
     with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:
         server = Server(Path(home))
         try:
-            lab = Notebook(launch_chromium(playwright), server)
+            lab = Notebook(launch_chromium(playwright), server, device_scale_factor=1.5)
             lab.page.set_viewport_size({"width": 1280, "height": 1100})
             lab.run(IMPORTS + SET_UP)
             for name in names or PICTURES:

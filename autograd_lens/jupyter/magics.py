@@ -6,6 +6,7 @@ import ast
 import keyword
 import re
 import sys
+import traceback
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,12 +69,6 @@ def _header_options(cell: str) -> Options | None:
     return None if indented or rest.partition("#")[0] else options
 
 
-def _comment_out_header(lines: list[str]) -> list[str]:
-    if lines and lines[0].startswith("%%autograd_lens") and _header_options("".join(lines)):
-        return [f"# {lines[0]}", *lines[1:]]
-    return lines
-
-
 @magics_class
 class LensMagics(Magics):
     """A traced cell is run by IPython itself, between two events that start and end the trace.
@@ -87,7 +82,8 @@ class LensMagics(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self.next_cell: Options | None = None
-        self._running: tuple[object, Options, Trace] | None = None
+        self._outermost_cell: object = None
+        self._running: tuple[Options, Trace] | None = None
         self._latest: Trace | None = None
 
     @no_var_expand
@@ -152,24 +148,31 @@ class LensMagics(Magics):
             last = ast.Expression(module.body.pop().value)
         return compiler(module, name, "exec"), compiler(last, name, "eval")
 
+    def comment_out_header(self, lines: list[str]) -> list[str]:
+        # Within a running cell it is another magic, such as %%time, that wants the code.
+        if self._outermost_cell is None and _header_options("".join(lines)):
+            return [f"# {lines[0]}", *lines[1:]]
+        return lines
+
     def before_cell(self, info: Any) -> None:
-        cells.release_stale(info)
-        options = _header_options(info.raw_cell)
-        # A header that the magic itself must handle starts the trace there.
-        if options is None and not _HEADER.fullmatch(info.raw_cell):
-            options = self.next_cell
-        self.next_cell = None
-        if options is not None and self._running is None:
-            trace = trace_cell(self.shell.user_ns)
-            trace.__enter__()
-            self._running = info, options, trace
+        if self._outermost_cell is not None:
+            return
+        self._outermost_cell = info
+        asked, self.next_cell = self.next_cell, None
+        has_header = _HEADER.fullmatch(info.raw_cell)
+        if options := _header_options(info.raw_cell) if has_header else asked:
+            cells.release_stale(info)
+            self._running = options, trace_cell(self.shell.user_ns).__enter__()
             self.shell.showtraceback = self._show_traceback
 
     def after_cell(self, result: Any) -> None:
-        # An interrupted await leaves no result. A cell within the cell has another one.
-        if self._running is None or (result and result.info is not self._running[0]):
+        # An interrupted await leaves no result.
+        if result and result.info is not self._outermost_cell:
             return
-        (_, options, trace), self._running = self._running, None
+        self._outermost_cell = None
+        if self._running is None:
+            return
+        (options, trace), self._running = self._running, None
         del self.shell.showtraceback
         error = result and (result.error_before_exec or result.error_in_exec)
         trace._result = result and result.result
@@ -187,8 +190,14 @@ class LensMagics(Magics):
         cells.release_on_rerun(trace.close)
         if options.out:
             self.shell.user_ns[options.out] = trace
-        if not options.quiet:
+        if options.quiet:
+            return
+        try:
             trace.show(quiz=options.quiz)
+        except Exception:
+            # The user's code has run, and keeps its own value or exception.
+            report = traceback.format_exc(chain=False)
+            print(f"The lens could not show this trace.\n{report}", file=sys.stderr)
 
 
 def load(shell: Any) -> None:
@@ -196,7 +205,7 @@ def load(shell: Any) -> None:
         return
     magics = LensMagics(shell)
     shell.register_magics(magics)
-    shell.input_transformers_cleanup.append(_comment_out_header)
+    shell.input_transformers_cleanup.append(magics.comment_out_header)
     shell.events.register("pre_run_cell", magics.before_cell)
     shell.events.register("post_run_cell", magics.after_cell)
     label_files(_cell_label)
@@ -207,9 +216,10 @@ def unload(shell: Any) -> None:
     magics.after_cell(None)
     for kind in shell.magics_manager.magics.values():
         kind.pop("autograd_lens")
-    shell.input_transformers_cleanup.remove(_comment_out_header)
+    shell.input_transformers_cleanup.remove(magics.comment_out_header)
     shell.events.unregister("pre_run_cell", magics.before_cell)
     shell.events.unregister("post_run_cell", magics.after_cell)
+    label_files(None)
 
 
 def trace_next_cell() -> None:

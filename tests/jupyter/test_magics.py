@@ -41,7 +41,8 @@ def observe(shell, capsys, cell):
     capsys.readouterr()
     result = shell.run_cell(cell, store_history=True)
     text = re.sub(r"(In|Out) ?\[\d+\]|(?m:^ +1 #.*\n)", "", capsys.readouterr().out)
-    names = {name: repr(value) for name, value in shell.user_ns.items() if name[0] != "_"}
+    public = {name: value for name, value in shell.user_ns.items() if name[0] != "_"}
+    names = {name: re.sub("0x[0-9a-f]+", "", repr(value)) for name, value in public.items()}
     for name in ("In", "Out", "exit", "quit", "asyncio"):
         names.pop(name, None)
     return text, names, repr(result.result), repr(result.error_in_exec), result.success
@@ -78,7 +79,7 @@ def test_a_cell_that_raises_keeps_what_was_recorded(shell, capsys):
     shell.run_cell("%%autograd_lens --out=t\ny = x.exp()\n1 / 0")
     trace = shell.user_ns["t"]
     assert isinstance(trace.error, ZeroDivisionError)
-    assert trace.node("ExpBackward0").operation == "exp"
+    assert trace.node("ExpBackward0").location.line == 2
     assert trace.report() in capsys.readouterr().out
 
 
@@ -121,7 +122,7 @@ def test_the_line_magic_raises_without_frames_of_the_lens_below_it(shell):
 def test_it_combines_with_other_magics_and_odd_layouts(shell, cell):
     shell.user_ns.pop("t", None)
     assert shell.run_cell(cell).success
-    assert shell.user_ns["t"].node(shell.user_ns["y"]).operation == "cos"
+    assert shell.user_ns["t"].node(shell.user_ns["y"]).name == "CosBackward0"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import torch
 
-from autograd_lens.api.entry import explore
+from autograd_lens.api.entry import explore_in
 from autograd_lens.errors import UnavailableError
 from autograd_lens.graph.records import Summary, TensorInfo
 from autograd_lens.jupyter.lens.seeds import Seed, make_seed, seed_source, typed_tensor
@@ -92,10 +92,13 @@ def call_source(lens: LensWidget, node: int, seeds: list[Seed], create_graph: bo
 
 @request("lens.open_result")
 def open_result(lens: LensWidget, view: str, node: int) -> str:
-    tensors = _differentiable(lens.session(view).result_of(node))
-    if not tensors:
+    result = lens.session(view).result_of(node)
+    if not (tensors := _differentiable(result)):
         raise UnavailableError("The result has no graph. Call the node with create_graph.")
-    return lens.adopt(f"result {view}", type(lens)(explore(*tensors)))
+    inputs = lens.node(node).inputs
+    names = {f"grad of {edge.name}": part for edge, part in zip(inputs, result, strict=True)}
+    trace = explore_in(lens.namespace | names, tensors)
+    return lens.adopt(f"result {view}", type(lens)(trace))
 
 
 def _for_every_output(node: Node, seeds: list[Seed]) -> list[Seed]:

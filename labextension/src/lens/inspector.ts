@@ -6,7 +6,7 @@ import { groupPanel } from "./group-panel";
 import { legend } from "./legend";
 import type { Lens } from "./lens";
 import { nodePanel } from "./node-panel";
-import { button, fillWhenReady, hint, tabList } from "./parts";
+import { button, fillWhenReady, hint, section, tabList } from "./parts";
 import { locationLink } from "./source";
 import { leafSection, stepPanel } from "./step-panel";
 import type { InspectorTab } from "./tabs";
@@ -192,9 +192,15 @@ export class Inspector {
         ),
         "Gradients flow down, from the loss to the leaves.",
       ),
-      legend(this.lens).firstChild,
-      hint(size.join(", "), "."),
-      hint(live ? `Statistics backend on ${backend || "cpu"}.` : "This trace is read-only."),
+      legend(this.lens),
+      section(
+        "This trace",
+        hint(
+          `${size.join(", ")}. `,
+          !live && "It is read-only.",
+          !!backend && `Backend on ${backend}.`,
+        ),
+      ),
     ];
   }
 }

@@ -20,9 +20,9 @@ const ARROWS = {
 
 const KEYS = [
   ["↑ ↓ ← →", "Move along the graph"],
-  ["Enter", "Open a group, or go to the inspector"],
+  ["Enter", "Open a group; to the inspector"],
   ["Backspace", "Close the group around"],
-  ["Esc", "Back to the graph, then the notebook"],
+  ["Esc", "To the graph, then the notebook"],
   ["+ − f 0", "Zoom in, out, to fit, to read"],
   ["Ctrl wheel", "Zoom; drag to pan"],
   ["/", "Search"],
@@ -31,7 +31,7 @@ const KEYS = [
 const LIVE_KEYS = [
   ["c", "Call the node"],
   ["s b o", "Step, back, over a group"],
-  ["t p e r", "Run to selection, problem, end; reset"],
+  ["t p e r", "To selection, problem, end; reset"],
 ];
 
 export function legend(lens: Lens): HTMLElement {

@@ -28,7 +28,9 @@ export function nodePanel(lens: Lens, facts: NodeFacts, host: CallHost): Child[]
         { class: "al-arguments", role: "group", "aria-label": "Arguments" },
         settings.map(({ name, text }) => h("code", {}, hintSpan(`${name}: `), text)),
       ),
-    !!facts.why && !lens.quiz && h("div", { class: "al-why" }, prose(facts.why)),
+    !!facts.why &&
+      !lens.quiz &&
+      h("div", { class: "al-why" }, hintSpan("Does the gradient get here? "), prose(facts.why)),
     facts.notes.map((note) => hint(prose(note))),
     callable && callPanel(lens, facts, { ...host, answered }),
     gradients,

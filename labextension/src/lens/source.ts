@@ -10,6 +10,8 @@ const TOKEN = new RegExp(
   `(#.*)|("[^"]*"|'[^']*')|\\b(${KEYWORDS})\\b|\\b(\\d[\\d_.]*(?:e-?\\d+)?)|[\\w]+|[^]`,
   "g",
 );
+/** The kernel holds a traced cell with its first line turned into a comment. */
+const COMMENTED_MAGIC = /^# (?=%%autograd_lens)/;
 const TOKEN_CLASSES = ["al-comment", "al-string", "al-keyword", "al-number"];
 
 export function highlight(code: string): Child[] {
@@ -40,7 +42,7 @@ export function sourceExcerpt(lines: SourceLine[], marked: number, severity = ""
       "div",
       { "aria-current": number === marked ? "location" : null },
       h("span", { class: "al-line-number" }, number),
-      h("span", {}, highlight(text.slice(indent))),
+      h("span", {}, highlight(text.slice(indent).replace(COMMENTED_MAGIC, ""))),
     ),
   );
   return h("div", { class: "al-source", "data-severity": severity }, rows);

@@ -59,7 +59,8 @@ export function tensorGrid(page: TensorPage, pick?: PickCell): HTMLElement {
   const rows = Array.from({ length: Math.ceil(cells.length / width) }, (_, row) =>
     h("tr", {}, cells.slice(row * width, (row + 1) * width)),
   );
-  const table = h("table", { class: pick ? "al-grid al-pickable" : "al-grid" }, rows);
+  const style = `--al-characters: ${Math.max(...cells.map((td) => td.textContent.length))}`;
+  const table = h("table", { class: pick ? "al-grid al-pickable" : "al-grid", style }, rows);
   return h("div", { class: "al-scroller" }, table);
 }
 
