@@ -15,6 +15,7 @@ from autograd_lens.graph.findings import Kind, Place, Severity
 from autograd_lens.graph.records import Location
 
 _CONTAINERS = (nn.Sequential,)
+_VIEWS = {"__getitem__": "a part of", "expand": "a view of", "view": "a view of"}
 
 
 @dataclass(slots=True)
@@ -72,7 +73,10 @@ def op_name(op: Op | None, otherwise: str = "an operation") -> str:
 def value_name(value: Value, otherwise: str = "a tensor") -> str:
     if value.label:
         return f"`{value.label}`"
-    return f"the result of {op_name(value.producer)}" if value.producer else otherwise
+    op = value.producer
+    if op is not None and op.name in _VIEWS and op.sources and op.sources[0].label:
+        return f"{_VIEWS[op.name]} `{op.sources[0].label}`"
+    return f"the result of {op_name(op)}" if op else otherwise
 
 
 def leaf_name(leaf: Leaf) -> str:
@@ -81,7 +85,12 @@ def leaf_name(leaf: Leaf) -> str:
 
 def listing(leaves: Iterable[Leaf]) -> str:
     """The leaves as the object of a sentence."""
-    return join_names([f"`{leaf.name}`" if leaf.name else leaf_name(leaf) for leaf in leaves])
+    ordered = sorted(leaves, key=_reading_order)
+    return join_names([f"`{leaf.name}`" if leaf.name else leaf_name(leaf) for leaf in ordered])
+
+
+def _reading_order(leaf: Leaf) -> tuple[bool, str, bool]:
+    return not leaf.name, leaf.name.rpartition(".")[0], leaf.name.endswith("bias")
 
 
 def join_names(names: list[str]) -> str:

@@ -82,6 +82,11 @@ class Facts:
     def leaf_nodes(self) -> dict[Leaf, LiveNode]:
         return {node.leaf: node for node in self.recording.live.values() if node.leaf}
 
+    @cached_property
+    def learning_models(self) -> set[str]:
+        """The names of the outermost modules that hold a connected leaf."""
+        return {leaf.name.partition(".")[0] for leaf in self.connected if leaf.module}
+
     def node_of(self, value: Value) -> LiveNode | None:
         if value.leaf is not None:
             return self.leaf_nodes.get(value.leaf)

@@ -38,7 +38,9 @@ def verdict(graph: Graph, findings: list[Finding]) -> str:
     if excused:
         line += f" It is harmlessly zero for {join_names([f'`{name}`' for name in excused])}."
     others = [
-        f"`{node.name}`" for node in leaves if states[node.id] == "zero" and node.name not in excused
+        f"`{node.name}`"
+        for node in leaves
+        if states[node.id] == "zero" and node.name not in excused
     ]
     return f"{line} In the pass shown it is zero for {join_names(others)}." if others else line
 

@@ -56,7 +56,9 @@ class Trips:
             if escape is not None and evidence >= Evidence.SAME_LINE:
                 flow.add_trip(escape, op, results)
 
-    def guess(self, suspects: Container[Op] | None, into: Container[Value], least: Evidence) -> bool:
+    def guess(
+        self, suspects: Container[Op] | None, into: Container[Value], least: Evidence
+    ) -> bool:
         """Add the likeliest trip from one of the suspects to one of the values."""
         found: list[tuple[Evidence, Op, Op, list[Value]]] = []
         for op, results, things in self._entries:

@@ -1,5 +1,25 @@
 """The rules, in the order in which they get to explain a tensor's trouble."""
 
+from autograd_lens.diagnose.rules.cut import cut
 from autograd_lens.diagnose.rules.freed_graph import freed_graph
+from autograd_lens.diagnose.rules.in_place import in_place
+from autograd_lens.diagnose.rules.magnitude import magnitude
+from autograd_lens.diagnose.rules.never_required import never_required
+from autograd_lens.diagnose.rules.non_finite import non_finite
+from autograd_lens.diagnose.rules.non_leaf import non_leaf
+from autograd_lens.diagnose.rules.refused import refused
+from autograd_lens.diagnose.rules.unused import unused
+from autograd_lens.diagnose.rules.zero_gradient import zero_gradient
 
-RULES = (freed_graph,)
+RULES = (
+    refused,
+    freed_graph,
+    in_place,
+    non_finite,
+    cut,
+    never_required,
+    non_leaf,
+    zero_gradient,
+    unused,
+    magnitude,
+)

@@ -1,0 +1,151 @@
+"""The gradient shrinks or grows by orders of magnitude on its way to a trainable tensor."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from autograd_lens.capture.flow import OPTIMIZER_STEP
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.passes import Pass
+from autograd_lens.diagnose.drafts import Draft, listing, op_name, place
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.signal import Signal
+from autograd_lens.graph.findings import Kind, Place
+
+_ORDERS = 5.0
+"""Powers of ten over which a change counts."""
+_TINY, _HUGE = 2e-5, 1e4
+_REDUCTIONS = ("Mean", "Sum", "MseLoss", "NllLoss", "L1Loss", "BinaryCrossEntropyWithLogits")
+_FIXES = {
+    "vanishing": "Use residual connections or norm layers, activations that do not saturate, "
+    "or a shorter chain; `nn.init.kaiming_normal_` keeps the scale of ReLU layers.",
+    "exploding": "Shorten the chain by detaching every few steps, or start with smaller weights. "
+    "`clip_grad_norm_` bounds the step, but does not mend its direction.",
+}
+_SINGLE_FIXES = {
+    "vanishing": "Bring its input into the range where it is steep, or work with logits or logs.",
+    "exploding": "Keep its input away from the point where it is steep, for instance with a "
+    "larger epsilon, and normalise the data.",
+}
+
+
+def magnitude(facts: Facts) -> Iterator[Draft]:
+    passes = [each for each in facts.passes if each not in facts.explained_passes]
+    for kind in ("exploding", "vanishing"):
+        drafts = (_stretch(facts, each, kind, passes) for each in passes if not each.error)
+        draft = next(filter(None, drafts), None)
+        if draft is None and kind == "exploding":
+            draft = _divergence(facts)
+        if draft is not None:
+            yield draft
+
+
+def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draft | None:
+    signal = facts.signal(within)
+    sign = 1 if kind == "exploding" else -1
+    ends = [
+        node
+        for node in signal.order
+        if node.leaf and node in signal.alive and node.leaf not in facts.explained
+        if (_HUGE < signal.norms[node] < math.inf if sign > 0 else signal.norms[node] < _TINY)
+    ]
+    if sign < 0:
+        others = [facts.signal(each) for each in passes]
+        ends = [n for n in ends if all(each.norms.get(n, 0) < _TINY for each in others)]
+    if not ends:
+        return None
+    parents, changes = _steps(signal)
+    totals: dict[LiveNode, float] = {}
+    for node in signal.order:
+        before = totals.get(parents[node], 0.0) if node in parents else 0.0
+        totals[node] = max(0.0, before + sign * changes.get(node, 0.0))
+    ends = sorted((node for node in ends if totals[node] >= _ORDERS), key=lambda n: -totals[n])
+    if not ends:
+        return None
+    chain = [ends[0]]
+    while totals[chain[-1]] > 0:
+        chain.append(parents[chain[-1]])
+    shares: Counter[object] = Counter()
+    steepest: dict[object, LiveNode] = {}
+    for node in sorted(chain[:-1], key=lambda each: sign * changes[each]):
+        source = parents[node]
+        key = source.op.location if source.op else None
+        shares[key] += sign * changes[node]  # type: ignore[assignment]
+        steepest[key] = source
+    culprits = [steepest[key] for key, _ in shares.most_common(2)]
+    worst = max(chain[:-1], key=lambda each: sign * changes[each])
+    single = sign * changes[worst] > 0.7 * totals[ends[0]]
+    if single:
+        culprits.insert(0, parents[worst])
+    leaves = [node.leaf for node in ends if node.leaf]
+    where = f"over {len(chain) - 1} nodes"
+    if single:
+        where = f"mostly in {op_name(culprits[0].op, culprits[0].name)}"
+    message = (
+        f"The gradient's norm {'grows' if sign > 0 else 'falls'} from "
+        f"{signal.norms[chain[-1]]:.2g} to {signal.norms[chain[0]]:.2g}, {where}, "
+        f"on its way to {listing(leaves)}."
+    )
+    fix = (_SINGLE_FIXES if single else _FIXES)[kind]
+    places = _places(facts, culprits)
+    return Draft(kind, "warning", message, fix, places, leaves, culprits[0], chain[::-1])
+
+
+def _places(facts: Facts, culprits: list[LiveNode]) -> list[Place | None]:
+    op = culprits[0].op
+    places = facts.at(op, "changes most here")
+    places += [at for node in culprits[1:] for at in facts.at(node.op, "and here")[:1]]
+    made = next((value.producer for value in op.sources if value.grad_fn), None) if op else None
+    if op is not None and op.call is not None and op.call.site is not None:
+        places.append(place(op.call.site.location, "called here"))
+    return places + facts.at(made, "its input")[:1]
+
+
+def _steps(signal: Signal) -> tuple[dict[LiveNode, LiveNode], dict[LiveNode, float]]:
+    """Each node's strongest sender, and the powers of ten by which the norm changes from there."""
+    parents: dict[LiveNode, LiveNode] = {}
+    changes: dict[LiveNode, float] = {}
+    calls = Counter(node.op.site for node in signal.order if node.op)
+    for node, links in signal.arriving.items():
+        real = [each for each in links if signal.carries(each)]
+        if not real or node not in signal.alive:
+            continue
+        source = parents[node] = max(real, key=lambda each: each.norm).source
+        ratio = signal.norms[node] / signal.norms[source]
+        chosen = source.op is not None and calls[source.op.site] == 1
+        by_design = source.name.startswith(_REDUCTIONS) or _is_gain(source, node, chosen)
+        changes[node] = math.log10(ratio) if 0 < ratio < math.inf and not by_design else 0.0
+    return parents, changes
+
+
+def _is_gain(node: LiveNode, target: LiveNode, once: bool) -> bool:
+    """Whether the node applies a loss weight, or a learnt scale that starts small."""
+    op = node.op
+    if op is None or not node.name.startswith(("Mul", "Div")):
+        return False
+    others = [value for value in op.sources if value.grad_fn is not target.grad_fn]
+    if any(value.leaf and value.requires_grad and len(value.shape) == 1 for value in others):
+        return not target.is_leaf and node.name.startswith("Mul")
+    scalar = all(not value.shape for value in op.outputs)
+    return once and scalar and not any(value.requires_grad for value in others)
+
+
+def _divergence(facts: Facts) -> Draft | None:
+    """Training itself runs away: the gradient grows from step to step."""
+    for within in reversed(facts.training):
+        norms = [each.norm for each in facts.recording.steps if each.location == within.location]
+        if len(norms) >= 3 and norms[0] > 0 and norms[-1] > max(1e6 * norms[0], _HUGE):
+            updates = [op for op in facts.flow.ops if any(v.leaf for v in op.written)]
+            step = next((op for op in updates if op.name == OPTIMIZER_STEP), None)
+            message = (
+                f"The gradient's norm grows from {norms[0]:.2g} to {norms[-1]:.2g} "
+                f"over {len(norms)} steps of training."
+            )
+            at = facts.at(step or (updates[-1] if updates else None), "updated here")
+            places = [*at, facts.pass_place(within), facts.loss_place(within)]
+            leaves = [node.leaf for node in within.nodes if node.leaf]
+            fix = "Lower the learning rate, or normalise the data."
+            return Draft("exploding", "warning", message, fix, places, leaves, within.roots[0][0])
+    return None

@@ -1,0 +1,228 @@
+"""Where the first NaN or Inf was born, in the forward pass or the backward pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from autograd_lens.capture.flow import OPTIMIZER_STEP, Op, Value
+from autograd_lens.capture.keeping import Kept
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.passes import Gradients, Pass
+from autograd_lens.diagnose.drafts import Draft, listing, op_name, value_name
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.signal import below, targets_of
+from autograd_lens.diagnose.terms import base_name
+from autograd_lens.graph.findings import Place
+
+_BEFORE = (
+    "Keep such values out of its input; masking its result afterwards leaves the gradient NaN."
+)
+_FIXES = {
+    ("log", "log2", "log10", "log1p", "xlogy"): (
+        "Keep its input above zero with `clamp_min(1e-12)`; after a softmax or a sigmoid, "
+        "use `log_softmax` or `logsigmoid`."
+    ),
+    ("sqrt", "rsqrt", "pow", "std", "norm", "hypot", "atan2"): (
+        "Keep its input away from zero: add a small constant before it, as in `(x + 1e-12).sqrt()`."
+    ),
+    ("div", "truediv", "rtruediv", "rdiv", "reciprocal"): (
+        "Keep the divisor away from zero, as in `x / d.clamp_min(1e-12)`, before any `where`."
+    ),
+    ("exp", "expm1", "cosh", "sinh"): (
+        "Bound its input with `clamp(max=...)` before it, or use `softplus` or `logsumexp`."
+    ),
+    ("acos", "asin", "arccos", "arcsin", "atanh", "acosh"): (
+        "Keep its input strictly inside its domain, as in `x.clamp(-1 + 1e-6, 1 - 1e-6)`."
+    ),
+    ("softmax", "log_softmax", "logsumexp", "multi_head_attention_forward"): (
+        "Leave at least one finite score in each row, or mask with -1e9 in place of -inf."
+    ),
+    ("linalg_svd", "svd", "linalg_eigh", "linalg_eig"): (
+        "The vectors have no derivative where two values are equal: start from a matrix with "
+        "distinct ones, or use only the values."
+    ),
+    ("mean", "cross_entropy", "nll_loss"): "Check that its input is finite and not empty.",
+}
+
+
+def non_finite(facts: Facts) -> Iterator[Draft]:
+    """Only the first pass that went wrong: all that follow inherit its NaN."""
+    for within in facts.recording.passes:
+        draft = _forward(facts, within) or _backward(facts, within)
+        if draft is not None:
+            facts.explained_passes.update(facts.recording.passes)
+            yield draft
+            return
+
+
+def _forward(facts: Facts, within: Pass) -> Draft | None:
+    loss = next((value for value in within.losses if _is_bad(value.kept)), None)
+    if loss is None or (within.guessed and not (loss.summary and loss.summary.nans)):
+        return None
+    born = _birth(facts, loss)
+    leaves = [node.leaf for node in within.nodes if node.leaf and _got_bad(within, node)]
+    message = f"{_born_clause(born)}, and it reaches the loss."
+    places = [*_origin_places(facts, born), facts.loss_place(within)]
+    if born.producer is None:
+        users = facts.flow.users.get(born, [])
+        places[:0] = facts.at(users[0] if users else None, "first used here")
+    draft = Draft("non-finite", "error", message, _fix(born.producer), places, leaves)
+    draft.box = facts.node_of(born)
+    if draft.box is None and born.producer is not None:
+        draft.box, draft.untracked = born.producer, {born.producer: list(born.producer.sources)}
+    return draft
+
+
+def _backward(facts: Facts, within: Pass) -> Draft | None:
+    bad = [node for node in within.outgoing if _any_bad(within.outgoing[node])]
+    if not bad:
+        return None
+    signal = facts.signal(within)
+    wanted = {facts.node_of(value) for value in within.wanted or ()}
+    harmful: set[LiveNode] = set()
+    for node in reversed(signal.order):
+        sent = within.outgoing.get(node, ())
+        ends = node.is_leaf or node in wanted or (within.error and node not in within.outgoing)
+        onward = zip(node.edges, sent, strict=False)
+        if ends or any(target in harmful and _is_bad(kept) for (target, _), kept in onward):
+            if _got_bad(within, node) or node not in within.incoming or not ends:
+                harmful.add(node)
+    sending = set(bad)
+    node = next((each for each in signal.order if each in harmful and each in sending), None)
+    if node is None:
+        return None
+    branch = [each for each in below(targets_of(node)) if each in harmful]
+    leaves = [each.leaf for each in branch if each.leaf]
+    kept = next(each for each in within.outgoing[node] if each and _is_bad(each))
+    op, call = node.op, op_name(node.op, f"`{node.name}`")
+    reaches = f", and it reaches {listing(leaves)}" if leaves else ""
+    places, fix = facts.at(op, "born here, in backward"), _fix(op)
+    used = [value for value in (*op.sources, *op.outputs) if _is_bad(value.kept)] if op else []
+    if used:
+        born = _birth(facts, used[0])
+        message = f"{_born_clause(born)}; the loss stays finite, but the backward of {call} "
+        message += f"carries it into the gradient{f' of {listing(leaves)}' if leaves else ''}."
+        origin = _origin_places(facts, born)
+        computed = born.producer is not None and base_name(born.producer) in _KNOWN
+        places = [*origin[:1], *places, *origin] if computed else [*places, *origin]
+        fix = _fix(born.producer) if computed else _BEFORE
+    else:
+        message = f"The backward of {call} makes {_what(kept)}{_inputs_at(op, kept)}{reaches}."
+        places += _input_places(facts, op)
+    severity = "warning" if within.guessed else "error"
+    return Draft("non-finite", severity, message, fix, places, leaves, node, [node, *branch])
+
+
+_KNOWN = {name for names in _FIXES for name in names}
+
+
+def _fix(op: Op | None) -> str:
+    if op is None:
+        return "Clean the data before it is used, for instance with `torch.nan_to_num`."
+    if op.name == OPTIMIZER_STEP:
+        return "Lower the learning rate, or clip the gradients before the step."
+    if any(value.dtype is torch.float16 for value in op.outputs) and base_name(op) not in _KNOWN:
+        return "Compute this part in float32 or bfloat16: float16 ends at 65504."
+    return next((fix for names, fix in _FIXES.items() if base_name(op) in names), _BEFORE)
+
+
+def _birth(facts: Facts, value: Value) -> Value:
+    """The earliest value with the same fault. An infinity that made a NaN counts if computed."""
+    while True:
+        parents = [each for each in facts.flow.parents(value) if _is_bad(each.kept)]
+        nans = [each for each in parents if each.summary and each.summary.nans]
+        if nans:
+            value = nans[0]
+        elif parents and not (value.summary and value.summary.nans):
+            value = parents[0]
+        elif parents and not _is_literal(first := _birth(facts, parents[0])):
+            return first
+        else:
+            return value
+
+
+def _is_literal(value: Value) -> bool:
+    """Whether the infinity was written on purpose, as a mask."""
+    op = value.producer
+    return op is None or any(
+        type(each) is float and not math.isfinite(each) for each in op.arguments()
+    )
+
+
+def _born_clause(born: Value) -> str:
+    op = born.producer
+    if op is None or not op.sources:
+        return f"{value_name(born, 'an input')} holds {_what(born.kept)}"
+    if _is_literal(born):
+        return f"{op_name(op)} writes {_what(born.kept)}"
+    return f"{op_name(op)} makes {_what(born.kept)}{_inputs_at(op, born.kept)}"
+
+
+def _origin_places(facts: Facts, born: Value) -> list[Place | None]:
+    return [*facts.at(born.producer, "born here"), *_input_places(facts, born.producer)]
+
+
+def _input_places(facts: Facts, op: Op | None) -> list[Place | None]:
+    """The nearest other lines that made the call's inputs, a faulty or a zero input first."""
+    if op is None:
+        return []
+    bad = [_birth(facts, value) for value in op.sources if _is_bad(value.kept)]
+    floats = [value for value in op.sources if value.is_float]
+    floats.sort(key=lambda value: not (value.summary and value.summary.zeros))
+    places = []
+    for value in [*bad, *floats][:2]:
+        for _ in range(8):
+            made = value.producer
+            if made is None or made.location != op.location or not made.sources:
+                break
+            value = made.sources[0]
+        places += facts.at(value.producer, "its input comes from here")[:1]
+    return places
+
+
+def _what(kept: Kept) -> str:
+    summary = kept.summary
+    assert summary is not None
+    kinds = " and ".join(name for name, n in (("NaN", summary.nans), ("Inf", summary.infs)) if n)
+    if summary.count == 1:
+        return kinds
+    text = f"{kinds} in {summary.nans + summary.infs} of {summary.count} elements"
+    index = _first_bad(kept.copy)
+    return text if index is None else f"{text}, first at {list(index)}"
+
+
+def _inputs_at(op: Op | None, kept: Kept) -> str:
+    index = _first_bad(kept.copy)
+    if op is None or index is None or kept.copy is None:
+        return ""
+    copies = [value.kept.copy for value in op.sources if value.is_float]
+    numbers = [
+        f"{copy[index].item():.3g}"
+        for copy in copies
+        if copy is not None and copy.shape == kept.copy.shape and copy.layout is torch.strided
+    ]
+    if not numbers or len(numbers) < len(copies):
+        return ""
+    return f", where its input{'s are' if len(numbers) > 1 else ' is'} {' and '.join(numbers)}"
+
+
+def _first_bad(tensor: Tensor | None) -> tuple[int, ...] | None:
+    if tensor is None or tensor.layout is not torch.strided:
+        return None
+    return tuple((~tensor.isfinite()).nonzero()[0].tolist())
+
+
+def _is_bad(kept: Kept | None) -> bool:
+    return kept is not None and kept.summary is not None and kept.summary.state == "non-finite"
+
+
+def _any_bad(gradients: Gradients) -> bool:
+    return any(map(_is_bad, gradients))
+
+
+def _got_bad(within: Pass, node: LiveNode) -> bool:
+    return _any_bad(within.incoming.get(node, ()))

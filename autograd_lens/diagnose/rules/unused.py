@@ -1,0 +1,182 @@
+"""A trainable tensor never reaches the loss."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torch import nn
+
+from autograd_lens.capture.flow import Leaf, Op, Value
+from autograd_lens.capture.passes import Pass
+from autograd_lens.diagnose.drafts import Draft, built_place, listing, op_name, value_name
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.signal import below
+
+_FREEZE = "If it is not meant to learn, freeze it with `requires_grad_(False)`."
+_SELECTABLE = (nn.ModuleList, nn.ModuleDict)
+
+
+def unused(facts: Facts) -> Iterator[Draft]:
+    yield from _unused_inputs(facts)
+    passes = [each for each in facts.training if each.roots]
+    if not passes or facts.recording.error or any(each.error for each in facts.passes):
+        return
+    if facts.explained_passes.issuperset(passes):
+        return
+    within = passes[-1]
+    end = within.op.index if within.op else facts.recording.op_count
+    groups: dict[object, list[Leaf]] = {}
+    ends = _path_ends(facts, end)
+    for leaf in facts.starved:
+        made = leaf.first.producer
+        if leaf in facts.explained or (made is not None and made.index > end):
+            continue
+        reached = [ends[value] for value in facts.values_of.get(leaf, ()) if value in ends]
+        last = max(reached, key=lambda op: op.index, default=None)
+        groups.setdefault(last.location if last else _owner(facts, leaf), []).append(leaf)
+    for leaves in groups.values():
+        values = [value for leaf in leaves for value in facts.values_of.get(leaf, ())]
+        last = max((ends[v] for v in values if v in ends), key=lambda op: op.index, default=None)
+        draft = _dead_end(facts, leaves, last, within) if last else _idle(facts, leaves, within)
+        if reason := _excuse(facts, leaves, last, within):
+            message = f"No gradient reaches {listing(leaves)}, which looks intended: {reason}."
+            draft = Draft("unused", "note", message, "", draft.places, leaves)
+        if draft.severity != "note" or last is not None or _is_in_model(facts, leaves[0]):
+            yield draft
+
+
+def _path_ends(facts: Facts, before: int) -> dict[Value, Op]:
+    """For each tracked value, the last tracked call that its way leads to."""
+    ends: dict[Value, Op] = {}
+    if not facts.starved:
+        return ends
+    for op in reversed(facts.flow.ops):
+        if op.index < before:
+            for result in op.outputs:
+                if result.grad_fn is not None:
+                    last = ends.get(result, op)
+                    for value in facts.flow.tracked_parents(result):
+                        if value not in ends or ends[value].index < last.index:
+                            ends[value] = last
+    return ends
+
+
+def _owner(facts: Facts, leaf: Leaf) -> object:
+    """What the never-used leaves of one cause share: the line that built them, or their model."""
+    built = built_place(facts.recording, leaf.module)
+    if not _is_in_model(facts, leaf):
+        return _root(leaf)
+    return (built.file, built.line) if built else _root(leaf)
+
+
+def _root(leaf: Leaf) -> str:
+    return leaf.name.partition(".")[0]
+
+
+def _is_in_model(facts: Facts, leaf: Leaf) -> bool:
+    return leaf.module is not None and _root(leaf) in facts.learning_models
+
+
+def _dead_end(facts: Facts, leaves: list[Leaf], last: Op, within: Pass) -> Draft:
+    result = last.outputs[0]
+    message = (
+        f"The way from {listing(leaves)} ends at {value_name(result)}, which the loss does not use."
+    )
+    places = [*facts.at(last, "the way ends here")[:1], facts.loss_place(within)]
+    places += [facts.pass_place(within), built_place(facts.recording, leaves[0].module)]
+    fix = f"Use that result in the loss. {_FREEZE}"
+    node = facts.node_of(result)
+    draft = Draft("unused", "warning", message, fix, places, leaves, node)
+    draft.branch = list(below([node], avoid=set(within.nodes))) if node else []
+    return draft
+
+
+def _idle(facts: Facts, leaves: list[Leaf], within: Pass) -> Draft:
+    first = leaves[0]
+    built = built_place(facts.recording, first.module)
+    places = [built] if built else facts.at(first.first.producer, "made here")
+    users = [op for value in facts.values_of.get(first, ()) for op in facts.flow.users[value]]
+    reads = [op for op in users if not any(value.leaf is first for value in op.outputs)]
+    message = f"The forward pass never uses {listing(leaves)}."
+    if reads:
+        message = (
+            f"Only {op_name(reads[-1])} reads {listing(leaves)}, and the loss does not use that."
+        )
+        places[:0] = facts.at(reads[-1], "read here")[:1]
+    places += [*facts.at(_last_in_owner(facts, first), "its model ends here")[:1]]
+    fix = f"Use it in the forward pass. {_FREEZE}"
+    return Draft("unused", "warning", message, fix, [*places, facts.loss_place(within)], leaves)
+
+
+def _last_in_owner(facts: Facts, leaf: Leaf) -> Op | None:
+    """The last call in the ``forward`` that could have used the leaf."""
+    paths = facts.recording.module_paths
+    best, longest = None, 0
+    for op in facts.flow.ops:
+        path = paths.get(id(op.module), "")
+        owner = op.call.parent.module if op.call and op.call.parent else None
+        for each in (path, paths.get(id(owner), "")):
+            if each and len(each) >= longest and leaf.name.startswith(each + "."):
+                best, longest = op, len(each)
+    return best
+
+
+def _excuse(facts: Facts, leaves: list[Leaf], last: Op | None, within: Pass) -> str:
+    held = [facts.is_optimized(leaf) for leaf in leaves]
+    if False in held and not any(held) and any(map(facts.is_optimized, facts.connected)):
+        return "no optimizer holds them"
+    if within.kind == "lens":
+        return "no loss was differentiated, and the lens's own pass does not lead there"
+    if facts.recording.has_blind_spots:
+        return "they may be used where the lens cannot look"
+    if last is not None:
+        return ""
+    first = leaves[0]
+    users = [op for v in facts.values_of.get(first, ()) for op in facts.flow.users[v]]
+    if first.module is not None and not any(held):
+        if any(op.switch is not None and op.sources and not op.written for op in users):
+            return "they are only used with gradients switched off"
+        if any(facts.flow.parents(value) for value in (first.latest,) if _is_copy(facts, value)):
+            return "they are a copy of other weights"
+    if _is_unchosen(facts, first):
+        return "they belong to one of several alternatives, and the data chose others"
+    return ""
+
+
+def _is_copy(facts: Facts, value: Value) -> bool:
+    return any(each.leaf not in (None, value.leaf) for each in facts.flow.upstream([value]))
+
+
+def _is_unchosen(facts: Facts, leaf: Leaf) -> bool:
+    """Whether the leaf is in a list of modules, among which values read from tensors chose."""
+    decided = any(type(op.escaped) is not float for op in facts.trips.escapes)
+    paths = facts.recording.module_paths
+    return decided and any(
+        isinstance(child, _SELECTABLE) and leaf.name.startswith(paths.get(id(child), "?") + ".")
+        for module in facts.recording.called_modules.values()
+        for child in module.children()
+    )
+
+
+def _unused_inputs(facts: Facts) -> Iterator[Draft]:
+    """``autograd.grad`` was asked about a tensor that the output was not computed from."""
+    for within in facts.passes:
+        if "not have been used in the graph" not in str(within.error):
+            continue
+        if within in facts.explained_passes:
+            continue
+        used = set(within.nodes)
+        for value in [each for each in within.wanted or () if facts.node_of(each) not in used][:1]:
+            if value.leaf in facts.explained:
+                continue
+            message = f"The output was not computed from {value_name(value)}, so it has no "
+            message += "gradient with respect to it."
+            fix = (
+                "Differentiate with respect to the very tensor that went into the forward pass, "
+                "and index or reshape the gradient afterwards."
+            )
+            places = [*facts.at(value.producer, "made here"), facts.pass_place(within)]
+            draft = Draft("unused", "error", message, fix, [*places, facts.loss_place(within)])
+            draft.box, draft.tensors = facts.node_of(value), [value.label] if value.label else []
+            yield draft
+        return

@@ -1,0 +1,175 @@
+"""A live gradient became zero, or rounding noise, before it reached a trainable tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autograd_lens.capture.flow import Leaf, Op, Value
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.passes import Pass
+from autograd_lens.diagnose.drafts import Draft, listing, op_name, value_name
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.flow import is_all_zero
+from autograd_lens.diagnose.signal import below, count_of, is_offset
+from autograd_lens.diagnose.terms import terms_of
+from autograd_lens.diagnose.zero_causes import Cause, cause_of, is_flat, zero_factor
+from autograd_lens.diagnose.zeroed import Stop, dead_leaves, fill, stops_of
+from autograd_lens.graph.findings import Place
+
+_RESHAPES = ("View", "Unsqueeze", "Expand", "Reshape", "UnsafeView", "ToCopy")
+
+
+def zero_gradient(facts: Facts) -> Iterator[Draft]:
+    dead = {leaf: each for leaf, each in dead_leaves(facts).items() if leaf not in facts.explained}
+    stops = stops_of(facts, dead)
+    drafts: dict[object, tuple[Draft, Cause]] = {}
+    covered = {node for each in set(dead.values()) for node in facts.signal(each).alive}
+    by_op = {stop.node.op: stop for stop in reversed(stops) if stop.node.op}
+    excuses = {stop: _excuse(facts, stop, dead) for stop in stops}
+    for stop in sorted(stops, key=lambda each: bool(excuses[each])):
+        fill(stop, dead, covered)
+        if not stop.leaves:
+            continue
+        origin = _origin(facts, stop, by_op)
+        reason = excuses[stop] or excuses[origin] or _moved_before(stop)
+        at = _places(facts, origin)
+        key = reason or (at[0] if at else origin.node.name)
+        if key not in drafts:
+            cause = Cause(reason, "") if reason else cause_of(origin)
+            draft = Draft("zero-gradient", "note" if reason else "warning", "", cause.fix, at)
+            draft.box = origin.node
+            drafts[key] = (draft, cause)
+        drafts[key][0].leaves += stop.leaves
+        drafts[key][0].branch += stop.branch
+    for draft, cause in drafts.values():
+        draft.message = f"{cause.what}, so no real gradient reaches {listing(draft.leaves)}."
+        if draft.severity == "note":
+            draft.message = f"The gradient of {listing(draft.leaves)} is zero, which is fine: "
+            draft.message += f"{cause.what}."
+        yield draft
+    told = {draft.box for draft, _ in drafts.values()}
+    for within in facts.training:
+        yield from (draft for draft in _flat_terms(facts, within) if draft.box not in told)
+        yield from _zero_seed(facts, within)
+
+
+def _places(facts: Facts, stop: Stop) -> list[Place | None]:
+    loss = facts.loss_place(stop.signal.within)
+    if stop.link is None:
+        links = [each for each in stop.signal.arriving[stop.node] if stop.signal.carries(each)]
+        ops = sorted((each.source.op for each in links if each.source.op), key=lambda op: op.index)
+        return [*(at for op in ops[:2] for at in facts.at(op, "cancels here")), loss]
+    op = stop.node.op
+    places = facts.at(op, "becomes zero here")
+    zero = zero_factor(stop)
+    if zero is not None:
+        places += facts.at(_birth_of_zero(facts, zero).producer, "the zero comes from here")[:1]
+    elif not stop.signal.dead_ends[stop.link]:
+        places += facts.at(stop.link.target.op, "its input")[:1]
+    return [*places, loss]
+
+
+def _birth_of_zero(facts: Facts, value: Value) -> Value:
+    while earlier := list(filter(is_all_zero, facts.flow.parents(value))):
+        value = earlier[0]
+    return value
+
+
+def _origin(facts: Facts, stop: Stop, by_op: dict[Op, Stop]) -> Stop:
+    """The stop whose forward result is the zero that this one multiplies by, or else itself."""
+    zero = zero_factor(stop)
+    if zero is not None and len(by_op) > 1:
+        for value in facts.flow.upstream([zero]):
+            other = by_op.get(value.producer) if value.producer else None
+            if other is not None and other.node is not stop.node and zero_factor(other) is None:
+                return other
+    return stop
+
+
+def _excuse(facts: Facts, stop: Stop, dead: dict[Leaf, Pass]) -> str:
+    signal, op = stop.signal, stop.node.op
+    learns = any(node.is_leaf for node in signal.alive)
+    if not learns:
+        return ""
+    if _is_redundant_bias(stop):
+        return "a softmax or a norm removes any constant shift, so such a bias is redundant"
+    zero = zero_factor(stop)
+    if zero is not None:
+        for value in facts.flow.upstream([zero], is_all_zero):
+            if value.leaf is not None and value.requires_grad and value.leaf not in dead:
+                return "a factor that starts at zero holds it back only until it has learnt"
+        if not zero.requires_grad and stop.link and _is_recurrent(stop):
+            return "the hidden state that it multiplies is still zero"
+    if op is not None and any(0 in value.shape for value in op.inputs) and op.module is not None:
+        return "no sample of this batch was routed that way"
+    return ""
+
+
+def _is_recurrent(stop: Stop) -> bool:
+    op = stop.node.op
+    return op is not None and op.name.startswith(("lstm", "gru", "rnn_"))
+
+
+def _moved_before(stop: Stop) -> str:
+    within = stop.signal.within
+    others_learn = any(node.is_leaf for node in stop.signal.alive)
+    exact = all(stop.signal.norms[node] == 0 for node in stop.branch if node.is_leaf)
+    if within.step and exact and all(leaf.moved for leaf in stop.leaves):
+        if others_learn or all(map(is_all_zero, within.losses)):
+            return "other steps of the loop brought a gradient"
+    return ""
+
+
+def _is_redundant_bias(stop: Stop) -> bool:
+    """Whether the gradient cancels only in being summed for a shift that all elements share."""
+    link = stop.link
+    if link is None:
+        links = stop.signal.arriving[stop.node]
+        return stop.node.is_leaf and all(is_offset(each) for each in links)
+    if not stop.signal.dead_ends[link]:
+        return False
+    target = link.target
+    while target.name.startswith(_RESHAPES) and target.edges[0][0] is not None:
+        target = target.edges[0][0]
+    if link.source.name.startswith(_RESHAPES):
+        return target.is_leaf and count_of(link.target) < count_of(link.source)
+    return is_offset(link._replace(target=target))
+
+
+def _flat_terms(facts: Facts, within: Pass) -> Iterator[Draft]:
+    """Terms of the loss whose every way to a leaf goes through a step function."""
+    signal = facts.signal(within)
+    stops = [Stop(link.source, link, signal) for link in signal.dead_ends]
+    flat = {stop.link: stop for stop in stops if stop.link and is_flat(stop)}
+    if not flat:
+        return
+    useful: set[LiveNode] = set()
+    for node in reversed(signal.order):
+        if node.is_leaf or node in useful:
+            links = signal.arriving.get(node, ())
+            useful.update([node, *(link.source for link in links if link not in flat)])
+    for term in (term for loss in within.losses for term in terms_of(loss, ())):
+        start = facts.node_of(term.value)
+        if start is None or start in useful or term.value.shape:
+            continue
+        part = set(below([start]))
+        stop = next((each for each in flat.values() if each.node in part), None)
+        leaves = [node.leaf for node in signal.order if node in part and node.leaf]
+        if stop is not None and not facts.explained.issuperset(leaves):
+            cause = cause_of(stop)
+            name = value_name(term.value) if term.value.label else op_name(term.value.producer)
+            message = f"{cause.what}, so the loss term {name} trains nothing."
+            places = _places(facts, stop)
+            yield Draft("zero-gradient", "warning", message, cause.fix, places, leaves, stop.node)
+
+
+def _zero_seed(facts: Facts, within: Pass) -> Iterator[Draft]:
+    if within.roots and not within.error and not facts.signal(within).alive:
+        leaves = [node.leaf for node in within.nodes if node.leaf and not node.leaf.moved]
+        if leaves and not facts.explained.issuperset(leaves):
+            message = "The gradient given to `backward` is all zeros, and so is every other."
+            fix = "Pass a gradient that is not zero, such as `torch.ones_like(output)`."
+            places = [facts.pass_place(within)]
+            yield Draft(
+                "zero-gradient", "warning", message, fix, places, leaves, within.roots[0][0]
+            )
