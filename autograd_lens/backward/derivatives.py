@@ -6,7 +6,7 @@ import inspect
 import textwrap
 from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 import torch
 
@@ -15,15 +15,9 @@ from autograd_lens.backward.derivatives_yaml import Entry, find_entry
 from autograd_lens.backward.formulas import Formula, find_formula
 from autograd_lens.backward.kernels import Kernel, functions_in, is_operator, kernels_of
 from autograd_lens.backward.torch_sources import file_url, search_url
-from autograd_lens.capture.node_types import (
-    backward_function,
-    function_class,
-    involves_complex,
-    saved_settings,
-)
-
-if TYPE_CHECKING:
-    from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.arguments import decoded_settings
+from autograd_lens.capture.custom_functions import backward_function
+from autograd_lens.capture.nodes import LiveNode
 
 _AUTOGRAD = "torch/csrc/autograd"
 
@@ -121,14 +115,9 @@ class Derivative:
 
 def describe(live: LiveNode) -> Derivative:
     """Runs nothing, and needs none of the node's saved tensors."""
-    return describe_grad_fn(live.grad_fn)
-
-
-def describe_grad_fn(grad_fn: Any) -> Derivative:
-    name = grad_fn.name().removeprefix("torch::autograd::")
-    function = function_class(grad_fn)
-    if function is not None:
-        return _custom(name, function)
+    name = live.name
+    if live.is_custom:
+        return _custom(name, live.function)
     if name in _ENGINE_NODES:
         explanation, path = _ENGINE_NODES[name]
         return Derivative(name, "engine", explanation, origin=path, url=file_url(path))
@@ -142,23 +131,24 @@ def describe_grad_fn(grad_fn: Any) -> Derivative:
             origin="search PyTorch",
             url=search_url(name),
         )
-    return _generated(name, grad_fn, *found)
+    return _generated(live, *found)
 
 
-def _generated(name: str, grad_fn: Any, entry: Entry, remark: str) -> Derivative:
+def _generated(live: LiveNode, entry: Entry, remark: str) -> Derivative:
     called = functions_in(" ".join(entry.formulas.values()))
     operators = [entry.operator, *filter(is_operator, called)]
     if any(formula.startswith("not_implemented") for formula in entry.formulas.values()):
         remark += " Where the formula says not_implemented, torch raises when it is needed."
     # The notation leaves out the conjugates that complex numbers need.
-    real = not involves_complex(grad_fn)
+    tensors = [*live.expected, *(node.expected[slot] for node, slot in live.edges if node)]
+    real = not any(tensor.dtype.is_complex for tensor in tensors if tensor)
     return Derivative(
-        name,
+        live.name,
         "formula",
         remark.strip(),
         schema=entry.schema,
         formulas=dict(entry.formulas),
-        math=find_formula(name, saved_settings(grad_fn)) if real else None,
+        math=find_formula(live.name, decoded_settings(live)) if real else None,
         origin=f"derivatives.yaml, line {entry.line}",
         url=entry.url,
         kernels=tuple(kernel for op in dict.fromkeys(operators) for kernel in kernels_of(op)),

@@ -29,7 +29,7 @@ _BATCH = "Shown for one sample of the batch."
 _SPATIAL = "Shown for one spatial axis. Positions outside x count as 0."
 _CLASSES = "w is 1 without class weights, and 0 for ignore_index."
 _LOSS_ARGUMENTS = "x=self t=target"
-_MEAN, _SUM = {"reduction": 1}, {"reduction": 2}
+_MEAN, _SUM = {"reduction": "mean"}, {"reduction": "sum"}
 _COUNT = "N is the number of elements."
 _NORMALISE = "mu = sum(x[j], j) / N; sigma = sqrt(sum((x[j] - mu)**2, j) / N + eps); "
 _RESIZES = (
@@ -242,7 +242,7 @@ RULES = (
         f"d.p[i, 1] = b * sum(g[c, i] * x[c, v, u] * {_SLOPE.format(*'vYuX')}, c, u, v)",
         "The image is H × W. With align_corners, a = (W − 1)/2 and b = (H − 1)/2; without, "
         "a = W/2 and b = H/2. Exactly on a pixel, torch takes the slope towards the next one.",
-        {"interpolation_mode": 0, "padding_mode": 0},
+        {"mode": "bilinear", "padding_mode": "zeros"},
     ),
     Rule(
         "NativeLayerNorm0",

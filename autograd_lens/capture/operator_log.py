@@ -44,7 +44,14 @@ class OperatorCall:
         )
 
 
-class OperatorLog(TorchDispatchMode):
+class _Log(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the first use imports torch's compiler, which takes seconds."""
+        return False
+
+
+class OperatorLog(_Log):
     """Keeps every tensor that it sees alive, so that ``id`` tells them apart."""
 
     def __init__(self) -> None:
@@ -70,7 +77,7 @@ class ForwardCall:
     """An operator's call on tensors that require a gradient."""
 
     call: OperatorCall
-    """With copies of the arguments, made before it ran. A view that it wrote is given as its base."""
+    """With copies of the arguments from before it ran. A view that it wrote is its whole base."""
     differentiable: list[Tensor]
     view: tuple[Any, ...] | None
     """Where in that base it wrote, as the arguments of ``as_strided``."""
@@ -81,7 +88,7 @@ class ForwardCall:
     """Whether it, or an operator before it, drew random numbers."""
 
 
-class ForwardLog(TorchDispatchMode):
+class ForwardLog(_Log):
     """Sees which operators a torch function is made of, and whether they draw random numbers."""
 
     def __init__(self, copies: bool) -> None:

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 import torchgen
 
 from autograd_lens.backward import kernels, torch_sources
-from autograd_lens.backward.derivatives import describe_grad_fn
 from autograd_lens.backward.derivatives_yaml import find_entry
 from autograd_lens.errors import UnavailableError
+from tests.backward.helpers import derivative_of
 
 PACKAGED = Path(torchgen.__file__).parent / "packaged"
 
@@ -20,7 +20,7 @@ def image():
 
 
 def test_interpolate_has_a_formula_a_line_and_kernels():
-    derivative = describe_grad_fn(F.interpolate(image(), 4, mode="bicubic").grad_fn)
+    derivative = derivative_of(F.interpolate(image(), 4, mode="bicubic").grad_fn)
     assert derivative.formulas["self"].startswith("upsample_bicubic2d_backward_symint(grad,")
     path, line = derivative.url.split("#L")
     assert path.endswith(f"/blob/{torch.version.git_version}/tools/autograd/derivatives.yaml")
@@ -46,7 +46,7 @@ def test_interpolate_has_a_formula_a_line_and_kernels():
 )
 def test_the_overload_and_its_inputs(call, operator, inputs):
     node = call(image()).grad_fn
-    derivative = describe_grad_fn(node)
+    derivative = derivative_of(node)
     assert derivative.schema.startswith(f"{operator}(")
     assert list(derivative.formulas) == inputs
     assert len(node.next_functions) == len(inputs)
@@ -93,7 +93,7 @@ class Cube(torch.autograd.Function):
 
 
 def test_a_custom_function_shows_its_source_as_text():
-    derivative = describe_grad_fn(Cube.apply(image()).grad_fn)
+    derivative = derivative_of(Cube.apply(image()).grad_fn)
     assert "return 3 * grad * ctx.saved_tensors[0] ** 2" in derivative.source
     assert "# &lt;b&gt;" in derivative._repr_html_()
 
@@ -107,14 +107,14 @@ def test_a_library_operator_shows_the_backward_that_was_registered():
         return 2 * grad
 
     double.register_autograd(twice)
-    assert describe_grad_fn(double(image()).grad_fn).source.startswith("def twice(ctx, grad):")
+    assert derivative_of(double(image()).grad_fn).source.startswith("def twice(ctx, grad):")
 
 
 def test_engine_nodes_are_explained():
     y = torch.zeros(2, 1, 8, 8)
     y[:1] = image()
-    assert "in-place write into a view" in describe_grad_fn(y.grad_fn).explanation
-    assert ".grad" in describe_grad_fn(image().sum().grad_fn.next_functions[0][0]).explanation
+    assert "in-place write into a view" in derivative_of(y.grad_fn).explanation
+    assert ".grad" in derivative_of(image().sum().grad_fn.next_functions[0][0]).explanation
 
 
 def test_a_missing_yaml_library_is_named(monkeypatch):

@@ -5,10 +5,9 @@ import torch
 import torch.nn.functional as F
 
 from autograd_lens.backward import formulas
-from autograd_lens.backward.derivatives import describe_grad_fn
 from autograd_lens.backward.formula_table import RULES
-from autograd_lens.capture.node_types import saved_settings
 from tests.backward.equations import solve
+from tests.backward.helpers import derivative_of, settings_of
 
 generator = torch.Generator().manual_seed(0)
 
@@ -202,7 +201,7 @@ def node_of(call, symbols):
 )
 def test_the_equations_give_what_torch_gives(call, symbols, flat):
     y = call(**symbols)
-    settings = saved_settings(y.grad_fn)
+    settings = settings_of(y.grad_fn)
     rule = formulas.find_rule(y.grad_fn.name(), settings)
     g = torch.randn(y.shape, dtype=y.dtype, generator=torch.Generator().manual_seed(1))
     inputs = {name: x for name, x in symbols.items() if getattr(x, "requires_grad", False)}
@@ -221,7 +220,7 @@ def test_the_equations_give_what_torch_gives(call, symbols, flat):
 
     for name, truth in expected.items():
         torch.testing.assert_close(values[name].expand_as(truth), truth, msg=name)
-    derivative = describe_grad_fn(y.grad_fn)
+    derivative = derivative_of(y.grad_fn)
     for argument in formulas.arguments_of(rule).values():
         assert f" {argument}" in derivative.schema
     assert "∂L/∂" in str(derivative.math)
@@ -231,7 +230,7 @@ def test_every_rule_is_tested_on_every_node_that_it_claims():
     nodes = [node_of(*each[:2]) for each in CASES]
     tested = {
         (
-            id(formulas.find_rule(node.name(), saved_settings(node))),
+            id(formulas.find_rule(node.name(), settings_of(node))),
             node.name().replace("Backward", ""),
         )
         for node in nodes
@@ -243,17 +242,17 @@ def test_every_rule_is_tested_on_every_node_that_it_claims():
 
 def test_text_drops_factors_of_one_and_names_the_others():
     a, b = normal(2), normal(2)
-    assert str(describe_grad_fn((a - b).grad_fn).math).splitlines() == [
+    assert str(derivative_of((a - b).grad_fn).math).splitlines() == [
         "y = a − b",
         "∂L/∂a = g",
         "∂L/∂b = −g",
         "a is self, b is other, g is ∂L/∂y.",
     ]
-    assert "α is alpha = 2" in str(describe_grad_fn(a.add(b, alpha=2).grad_fn).math)
+    assert "α is alpha = 2" in str(derivative_of(a.add(b, alpha=2).grad_fn).math)
 
 
 def test_text_keeps_the_brackets_that_matter():
-    lines = str(describe_grad_fn(normal(3).softmax(0).grad_fn).math).splitlines()
+    lines = str(derivative_of(normal(3).softmax(0).grad_fn).math).splitlines()
     assert lines[:2] == [
         "y[i] = exp(x[i])/(Σ_j exp(x[j]))",
         "∂L/∂x[i] = y[i] ⋅ (g[i] − Σ_j g[j] ⋅ y[j])",
@@ -272,6 +271,6 @@ def test_text_keeps_the_brackets_that_matter():
     ],
 )
 def test_no_equation_is_shown_where_it_would_be_wrong(call):
-    derivative = describe_grad_fn(call(normal(2, 3)).grad_fn)
+    derivative = derivative_of(call(normal(2, 3)).grad_fn)
     assert derivative.formulas
     assert derivative.math is None

@@ -1,0 +1,293 @@
+"""A backward pass in the user's hands, one node at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from torch import Tensor
+
+from autograd_lens.api.node import Node
+from autograd_lens.backward import step_wording
+from autograd_lens.backward.hook_effects import HookEffects
+from autograd_lens.backward.leaf_changes import RealRun
+from autograd_lens.backward.ordering import Start
+from autograd_lens.backward.probes import as_gradient
+from autograd_lens.backward.replay import starts_of
+from autograd_lens.backward.step_records import Arrival, EdgeStep, Edit, LeafChange, State
+from autograd_lens.backward.stepping import SteppedPass, identity_route
+from autograd_lens.capture.nodes import LiveNode, gradient_edge
+from autograd_lens.capture.passes import Pass
+from autograd_lens.errors import ArgumentError, UnavailableError
+
+if TYPE_CHECKING:
+    from autograd_lens.api.trace import Trace
+
+Key: TypeAlias = Tensor | Node | int | str
+
+
+class Stepper:
+    """Runs the nodes in the engine's order. It runs no hooks and never writes ``.grad``."""
+
+    def __init__(self, trace: Trace, root: Key | None = None) -> None:
+        self._trace = trace
+        self._boxes: list[Any] = trace._open().description.boxes
+        starts, recorded = self._choose_pass(root)
+        self._pass = SteppedPass(starts)
+        self._real = RealRun(starts, recorded)
+        watched = recorded is not None and recorded.kind != "lens"
+        self._hooks = HookEffects(recorded, self._pass) if recorded and watched else None
+        self._stop = ""
+
+    @property
+    def position(self) -> int:
+        """How many nodes have run."""
+        return self._pass.position
+
+    @property
+    def total(self) -> int:
+        """How many steps the pass has. Each leaf is one: it sums what arrives."""
+        return len(self._pass.order)
+
+    @property
+    def done(self) -> bool:
+        return self.position == self.total
+
+    @property
+    def next(self) -> Node | None:
+        return None if self.done else self._trace.node(self._pass.order[self.position].id)
+
+    @property
+    def last(self) -> Node | None:
+        """The node that has just run."""
+        return self._trace.node(self._pass.order[self.position - 1].id) if self.position else None
+
+    @property
+    def message(self) -> str:
+        """What the last step did, why ``run`` stopped, and what a hook did there."""
+        last = self.last
+        if last is None:
+            assert self.next is not None
+            return f"Nothing has run yet. The first node is {self.next.name}."
+        text = step_wording.account(last._record, self._pass, self._live(last))
+        done = "The pass is complete." * self.done
+        return " ".join(filter(None, (self._stop, text, self._hook_note(last.id), done)))
+
+    def step(self) -> Node | None:
+        """Run the next node and return it, or None if the pass is done."""
+        if self.done:
+            return None
+        self._go_to(self.position + 1)
+        return self.last
+
+    def back(self) -> Node | None:
+        """Undo the last step and return its node, or None at the start."""
+        undone = self.last
+        self._go_to(max(0, self.position - 1))
+        return undone
+
+    def run(self, until: Key | None = None) -> Node | None:
+        """Run to the end, or until a node has run, and return the last node.
+
+        ``until`` may also be ``"nan"``, ``"inf"``, ``"non-finite"``, ``"zero"`` (a gradient of
+        nothing but zeros) or ``"problem"`` (any of these). The pass then stops after the next node
+        that makes one, rather than passing on one that it was given.
+        """
+        if isinstance(until, str) and until in step_wording.CONDITIONS:
+            self._run_to_condition(until)
+        else:
+            self._go_to(self.total if until is None else self._rank(until) + 1)
+        return self.last
+
+    def step_over(self, nodes: Iterable[Key]) -> Node | None:
+        """Run until all of a group of nodes are done."""
+        ranks = (self._pass.rank.get(self._box(node), -1) for node in nodes)
+        self._go_to(max(self.position, max(ranks, default=-1) + 1))
+        return self.last
+
+    def reset(self) -> None:
+        """Go back to the start. Edits stay."""
+        self._go_to(0)
+
+    def state(self, node: Key) -> State:
+        """``done``, ``ready``, ``waiting`` for a gradient, or ``outside`` this pass."""
+        return self._pass.state(self._box(node))
+
+    def grad(self, leaf: Key) -> Tensor | None:
+        """The sum of the gradients that have reached a leaf, or any other tensor, so far."""
+        live = self._box(leaf)
+        if live not in self._pass.rank:
+            return None
+        return _copy(self._pass.arrived(live)[self._slot(leaf)])
+
+    def gradient(self, node: Key, index: int = 0) -> Tensor | None:
+        """What a node that has run sent to its input ``index``."""
+        live = self._edge_source(node, index)
+        if not self._pass.has_run(live):
+            raise UnavailableError(f"{live.name} has not run yet. Use run(until=node) first.")
+        return _copy(self._pass.sent(live)[index])
+
+    def contributions(self, node: Key) -> tuple[Arrival, ...]:
+        """For each output of a node's forward operation: the gradients that meet, and their sum."""
+        live = self._live(node)
+        return tuple(
+            Arrival(
+                slot,
+                tuple(
+                    replace(part, gradient=_copy(part.gradient))
+                    for part in self._pass.contributions(live, slot)
+                ),
+                _copy(total),
+                self._hooks.on_arrival(live, slot) if self._hooks else "",
+            )
+            for slot, total in enumerate(self._pass.arrived(live))
+        )
+
+    def replace(self, node: Key, index: int, gradient: Any) -> None:
+        """Send ``gradient`` to a node's input ``index``, whatever the node computes.
+
+        It is a tensor, a nested list, or one number for all elements. None removes the edit.
+        """
+        live = self._edge_source(node, index)
+        if gradient is None:
+            self._pass.replaced.pop((live, index), None)
+        else:
+            name = self._trace.node(live.id).inputs[index].name
+            self._pass.replaced[live, index] = as_gradient(gradient, live.edges[index], name)
+        self._redo_from([live])
+
+    def can_be_identity(self, node: Key) -> bool:
+        return identity_route(self._live(node)) is not None
+
+    def identity(self, node: Key, on: bool = True) -> None:
+        """Make a node pass its gradient unchanged to the first input of the same shape."""
+        live = self._live(node)
+        if not on:
+            self._pass.identities.discard(live)
+        elif self.can_be_identity(node):
+            self._pass.identities.add(live)
+        else:
+            raise ArgumentError(
+                f"{self._trace.node(node).name} has no input with the shape of its output, so it "
+                "cannot be the identity. Use replace() to choose what it sends."
+            )
+        self._redo_from([live])
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        edits = [Edit(n.id, None, f"{n.name} is the identity") for n in self._pass.identities]
+        for live, index in self._pass.replaced:
+            name = self._trace.node(live.id).inputs[index].name
+            edits.append(
+                Edit(live.id, index, f"The gradient from {live.name} to {name} is replaced")
+            )
+        return tuple(sorted(edits, key=lambda edit: edit.node))
+
+    def clear_edits(self) -> None:
+        edited = [*self._pass.identities, *(live for live, _ in self._pass.replaced)]
+        self._pass.identities.clear()
+        self._pass.replaced.clear()
+        self._redo_from(edited)
+
+    def compare(self) -> list[LeafChange]:
+        """Each leaf's gradient so far, beside the one that it got in the real run."""
+        self._trace._open()
+        return [
+            self._real.compare(self._pass, live, self._trace.node(live.id).name)
+            for live in self._pass.order
+            if live.is_leaf
+        ]
+
+    def __repr__(self) -> str:
+        return f"<Stepper at {self.position} of {self.total}. {self.message}>"
+
+    def _group_state(self, ids: Iterable[int]) -> State | Literal["partial"]:
+        states = {self._pass.state(self._boxes[id]) for id in ids} - {"outside"}
+        if "done" in states:
+            return "done" if len(states) == 1 else "partial"
+        return "ready" if "ready" in states else "waiting" if states else "outside"
+
+    def _edge(self, node: int, index: int) -> EdgeStep:
+        live = self._box(node)
+        done = self._pass.has_run(live)
+        gradient = self._pass.summaries(live)[index] if done else None
+        return EdgeStep(done, gradient, self._pass.is_edited(live, index))
+
+    def _hook_note(self, node: int) -> str:
+        if self._hooks is None:
+            return ""
+        live = self._live(node)
+        notes = [self._hooks.on_arrival(live, slot) for slot in range(len(live.expected))]
+        return next(filter(None, notes), "") or self._hooks.on_departure(live)
+
+    def _choose_pass(self, root: Key | None) -> tuple[list[Start], Pass | None]:
+        passes = [each for each in self._trace._open().recording.passes if each.roots]
+        if root is None:
+            if not passes:
+                raise UnavailableError(
+                    "This trace has no backward graph to step through. `findings` says why."
+                )
+            return starts_of(passes[-1]), passes[-1]
+        live, slot = self._trace.node(root)._live, self._slot(root)
+        for each in reversed(passes):
+            if (live, slot) in each.roots:
+                start = starts_of(each)[each.roots.index((live, slot))]
+                return [start], each if len(each.roots) == 1 else None
+        return [(live, slot, None)], None
+
+    def _slot(self, key: Key) -> int:
+        """Which output of its node a tensor or a tensor's name is; else the first."""
+        node = self._trace.node(key)
+        edge = gradient_edge(key) if isinstance(key, Tensor) else None
+        if edge is not None and edge[0] is node._live.grad_fn:
+            return edge[1]
+        slots = [(slot, info) for slot, info in enumerate(node._record.outputs) if info]
+        named = [slot for slot, info in slots if isinstance(key, str) and info.name == key]
+        return named[0] if named else slots[0][0]
+
+    def _box(self, key: Key) -> Any:
+        return self._boxes[self._trace.node(key).id]
+
+    def _live(self, key: Key) -> LiveNode:
+        node = self._trace.node(key)
+        if node._live not in self._pass.rank:
+            raise ArgumentError(
+                f"{node.name} is not below this stepper's root. Choose one that is."
+            )
+        return node._live
+
+    def _rank(self, key: Key) -> int:
+        return self._pass.rank[self._live(key)]
+
+    def _edge_source(self, key: Key, index: int) -> LiveNode:
+        live = self._live(key)
+        if type(index) is not int or not 0 <= index < len(live.edges):
+            raise ArgumentError(
+                f"{self._trace.node(key).name} has no input {index!r}. "
+                f"It has {len(live.edges)}, counted from 0."
+            )
+        return live
+
+    def _go_to(self, position: int) -> None:
+        self._trace._open()
+        self._stop = ""
+        self._pass.go_to(position)
+
+    def _redo_from(self, edited: list[LiveNode]) -> None:
+        position = self.position
+        self._go_to(min([position, *(self._pass.rank[live] for live in edited)]))
+        self._go_to(position)
+
+    def _run_to_condition(self, condition: str) -> None:
+        while self.step() is not None:
+            self._stop = step_wording.birth(
+                condition, self._pass, self._pass.order[self.position - 1]
+            )
+            if self._stop:
+                return
+        self._stop = f"No node made {step_wording.CONDITIONS[condition]}."
+
+
+def _copy(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.clone()

@@ -1,0 +1,104 @@
+"""Where a hook changed a gradient in a recorded pass.
+
+The lens runs no hooks, and they may be gone by now. So their work is read off the record: what a
+node got is not the sum of what was sent to it, or what it sent is not what it computes.
+"""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from autograd_lens.backward.calling import run_node
+from autograd_lens.backward.comparing import dense, same_but_for_rounding
+from autograd_lens.backward.rerun import agrees
+from autograd_lens.backward.stepping import SteppedPass, total_of
+from autograd_lens.capture.keeping import Kept, summary_of
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.passes import Pass
+from autograd_lens.errors import LensError
+from autograd_lens.graph.numbers import format_number
+
+_NOT_APPLIED = "The stepper runs no hooks."
+
+
+class _NotKeptError(Exception):
+    """The recorded gradient was too large to keep, and the stepped pass has another one."""
+
+
+class HookEffects:
+    """Large gradients are known by their statistics only, and stand in from the stepped pass."""
+
+    def __init__(self, recorded: Pass, stepped: SteppedPass) -> None:
+        self._recorded, self._stepped = recorded, stepped
+
+    def on_arrival(self, node: LiveNode, slot: int) -> str:
+        records = self._recorded.incoming.get(node)
+        senders = self._stepped.senders(node, slot)
+        if not records or any(index >= len(source.edges) for source, index in senders):
+            return ""  # What a reentrant checkpoint sends to its parameters isn't recorded.
+        try:
+            parts = [self._stepped.seed(node, slot), *(self._sent(*edge) for edge in senders)]
+        except _NotKeptError:
+            return ""
+        total = total_of(parts)
+        if _matches(records[slot], total):
+            return ""
+        return (
+            "In the recorded backward pass a hook changed the gradient that arrived here"
+            f"{_change(total, records[slot])}. {_NOT_APPLIED}"
+        )
+
+    def on_departure(self, node: LiveNode) -> str:
+        records = self._recorded.outgoing.get(node)
+        if not records or not self._stepped.has_run(node):
+            return ""
+        stepped = self._stepped.sent(node)
+        # autograd.grad leaves out the edges that it doesn't need.
+        indices = [i for i, kept in enumerate(records) if kept or self._recorded.wanted is None]
+        if all(_matches(records[index], stepped[index]) for index in indices):
+            return ""
+        try:
+            pairs = zip(self._recorded.incoming[node], self._stepped.arrived(node), strict=True)
+            computed = run_node(node, [_value(*pair) for pair in pairs]).gradients
+        except (_NotKeptError, LensError):
+            return ""
+        for index in indices:
+            if not _matches(records[index], computed[index]):
+                other = ", or its backward is random or has state" * node.is_custom
+                return (
+                    "In the recorded backward pass a hook changed what this node sent"
+                    f"{_change(computed[index], records[index])}{other}. {_NOT_APPLIED}"
+                )
+        return ""
+
+    def _sent(self, source: LiveNode, index: int) -> Tensor | None:
+        records = self._recorded.outgoing.get(source)
+        stand_in = self._stepped.sent(source)[index] if self._stepped.has_run(source) else None
+        return _value(records[index], stand_in) if records else None
+
+
+def _value(kept: Kept | None, stand_in: Tensor | None) -> Tensor | None:
+    if kept is None or kept.copy is not None:
+        return kept.copy if kept else None
+    if stand_in is None or not _matches(kept, stand_in):
+        raise _NotKeptError
+    return stand_in
+
+
+def _matches(kept: Kept | None, tensor: Tensor | None) -> bool:
+    """No gradient counts as a gradient of zeros, which is what a custom Function gets for it."""
+    if kept is not None and kept.summary is None:
+        return True
+    if kept is None or kept.summary is None:
+        return tensor is None or tensor.is_meta or not dense(tensor).any()
+    if tensor is None:
+        return kept.summary.zeros == kept.summary.count
+    if kept.copy is not None:
+        return same_but_for_rounding(kept.copy, tensor)
+    return agrees(kept.summary, tensor)
+
+
+def _change(before: Tensor | None, after: Kept | None) -> str:
+    old = format_number(0.0 if before is None else summary_of(before).norm)
+    new = format_number(after.summary.norm if after and after.summary else 0.0)
+    return "" if old == new else f", from norm {old} to {new}"
