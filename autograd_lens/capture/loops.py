@@ -28,6 +28,8 @@ def admit(recording: Recording, new: Pass) -> None:
     recording.steps.append(StepRecord(new.location, new.step, norm, state))
     if new.error is not None or state in ("zero", "non-finite"):
         recording.first_faulty.setdefault("error" if new.error else state, new)
+    elif any(loss.summary and loss.summary.state == "non-finite" for loss in new.losses):
+        recording.first_faulty.setdefault("non-finite", new)
     if not new.create_graph:
         recording.values.budget.renew()
         recording.values.rerun_budget.renew()

@@ -87,7 +87,7 @@ def _report(
     return through(_listeners(), *args, **kwargs)
 
 
-def _replace(owner: type, name: str, replacement: Any) -> None:
+def _replace(owner: Any, name: str, replacement: Any) -> None:
     original = vars(owner).get(name, _MISSING)
     if original is _MISSING:
         _undo.callback(delattr, owner, name)
@@ -101,6 +101,7 @@ def _patch_all() -> None:
     function_base = torch.autograd.function._SingleLevelFunction
     new_parameter = nn.Parameter.__new__
     enter_inference = torch.inference_mode.__enter__
+    log_usage_once = torch._C._log_api_usage_once
 
     def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         run = super(function_base, cls).apply
@@ -127,6 +128,16 @@ def _patch_all() -> None:
         for listener in _listeners():
             listener.module_added(sys._getframe(1), module)
 
+    def log_usage(event: str) -> None:
+        # The only call in Module.__init__. torch.compile patches __init__ itself, for good.
+        for listener in _listeners() if event == "python.nn_module" else ():
+            frame = sys._getframe(1)
+            module = frame.f_locals.get("self")
+            if isinstance(module, nn.Module) and type(module).__module__.startswith("torch."):
+                listener.module_added(frame, module)
+        log_usage_once(event)
+
+    _replace(torch._C, "_log_api_usage_once", log_usage)
     _replace(function_base, "apply", classmethod(apply))
     _replace(nn.Parameter, "__new__", staticmethod(parameter))
     _replace(type(torch.autograd.Variable), "__call__", variable)

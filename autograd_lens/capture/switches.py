@@ -9,9 +9,11 @@ import torch
 
 from autograd_lens.capture.flow import Switch
 from autograd_lens.capture.frames import Stack
-from autograd_lens.capture.sources import Site, is_library_file
+from autograd_lens.capture.sources import TORCH_FOLDER, Site, is_library_file
 
 _GRAD_MODE_FILE = torch.no_grad.__enter__.__code__.co_filename
+_DISTRIBUTIONS = TORCH_FOLDER + "distributions"
+SAMPLING = "sample()"
 
 
 class Switches:
@@ -39,6 +41,9 @@ class Switches:
             self._before[id(context)] = self._off
         if not enabled and torch.is_grad_enabled():
             how = "no_grad" if type(context) is torch.no_grad else "set_grad_enabled(False)"
+            caller = outermost.f_back
+            if caller is not None and caller.f_code.co_filename.startswith(_DISTRIBUTIONS):
+                how = SAMPLING
             self._off = Switch(how, self._site(outermost))
 
     def inference_mode(self, frame: FrameType, context: Any) -> None:

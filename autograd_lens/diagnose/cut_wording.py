@@ -7,13 +7,12 @@ from typing import NamedTuple
 from autograd_lens.capture.flow import ARRAY
 from autograd_lens.diagnose.drafts import op_name, value_name
 from autograd_lens.diagnose.flow import Cut
-from autograd_lens.diagnose.intent import is_draw
+from autograd_lens.diagnose.intent import DISCRETE_DRAWS, is_draw
 from autograd_lens.diagnose.terms import base_name
 from autograd_lens.graph.findings import Kind
 
 _CASTS = frozenset({"long", "int", "short", "byte", "char", "to", "type", "type_as"})
 _WRAPS = frozenset({"tensor", "Tensor", "new_tensor", "Variable", "Parameter", "as_tensor"})
-_DRAWS = frozenset({"multinomial", "bernoulli", "poisson", "binomial"})
 _STRAIGHT_THROUGH = "`soft + (hard - soft).detach()`"
 
 
@@ -40,14 +39,14 @@ def wording(cut: Cut) -> Wording:
     if is_draw(cut):
         return Wording(
             "cut",
-            f"a random draw, as by `sample()`, passes no gradient back to {source}",
+            "`sample()` draws without a gradient",
             "Draw with `rsample()`, or write `mean + std * torch.randn_like(std)`.",
         )
-    if name in _DRAWS:
+    if name in DISCRETE_DRAWS:
         return Wording(
             "cut",
             f"{call} draws discrete values, which pass no gradient back to {source}",
-            "Use `F.gumbel_softmax(logits, hard=True)`, or weigh the draw's `log_prob` by a reward.",
+            "Use `F.gumbel_softmax(logits, hard=True)`, or weigh its `log_prob` by a reward.",
         )
     if name == "grad":
         return Wording(
@@ -119,7 +118,7 @@ def _function_wording(cut: Cut) -> Wording:
         if base_name(cut.op) == "CheckpointFunction":
             return Wording(
                 "grad-disabled",
-                "a reentrant checkpoint records nothing when none of its inputs requires a gradient",
+                "a reentrant checkpoint records nothing when no input of it requires a gradient",
                 "Pass `use_reentrant=False`.",
             )
         return Wording(

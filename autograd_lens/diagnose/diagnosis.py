@@ -42,7 +42,12 @@ class Diagnosis:
 
     def findings(self, description: Description) -> list[Finding]:
         """The likeliest cause first."""
-        drafts = [*(self._checks or ()), *self._drafts]
+        checks = self._checks or []
+        blamed = {draft.box for draft in checks if draft.severity != "note"}
+        symptoms = ("zero-gradient", "vanishing", "exploding")
+        others = [each for each in self._drafts if not (each.kind in symptoms and each.box in blamed)]
+        drafts = [*(each for each in checks if each.severity != "note"), *others]
+        drafts += [each for each in checks if each.severity == "note"]
         drafts.sort(key=lambda draft: _SEVERITIES.index(draft.severity))
         found = [_finding(draft, description) for draft in drafts]
         description.add_sources(at for each in found for at in (each.location, *each.related))

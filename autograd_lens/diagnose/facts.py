@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from functools import cached_property
 
+from torch import nn
+
 from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.recording import Recording
 from autograd_lens.diagnose.drafts import place, places_of
-from autograd_lens.diagnose.flow import Flow
+from autograd_lens.diagnose.flow import Flow, is_phantom
 from autograd_lens.diagnose.signal import Signal
 from autograd_lens.diagnose.trips import Trips
 from autograd_lens.graph.findings import Place
+
+_LISTS = (nn.ModuleList, nn.ModuleDict)
 
 
 class Facts:
@@ -115,6 +119,31 @@ class Facts:
     def pass_place(self, within: Pass, role: str = "backward") -> Place | None:
         return place(within.location, role)
 
+    def is_alternative(self, leaf: Leaf) -> bool:
+        """Whether the leaf is in a list of modules, another of which does learn."""
+        return any(leaf.name.startswith(path) for path in self._module_lists)
+
+    @cached_property
+    def _module_lists(self) -> list[str]:
+        paths = self.recording.module_paths
+        lists = [
+            paths.get(id(module), "?") + "."
+            for module, _ in self.recording.built_at.values()
+            if isinstance(module, _LISTS)
+        ]
+        lists += [
+            paths.get(id(child), "?") + "."
+            for module in self.recording.called_modules.values()
+            for child in module.children()
+            if isinstance(child, _LISTS)
+        ]
+        moving = [leaf.name for leaf in self.connected if leaf.moved]
+        return [path for path in set(lists) if any(name.startswith(path) for name in moving)]
+
+    @cached_property
+    def _connected_names(self) -> set[str]:
+        return {leaf.name for leaf in self.connected}
+
     @cached_property
     def _probes(self) -> set[Leaf | None]:
         found = {value.leaf for each in self.passes for value in each.wanted or ()}
@@ -140,8 +169,10 @@ class Facts:
 
     def _is_trainable(self, leaf: Leaf) -> bool:
         wants = leaf.latest.requires_grad if leaf.tensor is None else leaf.tensor.requires_grad
-        if not wants or 0 in leaf.first.shape:
+        if not wants or 0 in leaf.first.shape or is_phantom(leaf.first):
             return False
-        if leaf.named_by_user:
+        if leaf.named_by_user or self.is_optimized(leaf):
             return True
+        if leaf.name in self._connected_names:
+            return False  # What a variable held in an earlier step of a loop.
         return bool(leaf.name) and leaf.module is None and leaf not in self._rewrapped

@@ -25,7 +25,7 @@ class Flow:
     def __init__(self, recording: Recording) -> None:
         self.ops = [op for op in recording.ops if op.enclosing is None]
         self.trips: dict[Value, list[tuple[Op, Op]]] = {}
-        """For a value made from numbers outside torch: the calls by which they left and came back."""
+        """For a value made outside torch: the calls by which its numbers left and came back."""
         self.users: dict[Value, list[Op]] = {}
         self._returns: dict[Op, list[Value]] = {}
         for op in self.ops:
@@ -65,7 +65,8 @@ class Flow:
         op = value.producer
         if op is not None and op.name not in (OPTIMIZER_STEP, ALIAS_WRITE):
             for source in sources_of(op):
-                if source.requires_grad and not is_tracked(source, value):
+                same = source.leaf is not None and source.leaf is value.leaf
+                if source.requires_grad and not same and not is_tracked(source, value):
                     yield Cut(op, source, value)
         for escape, reentry in self.trips.get(value, ()):
             if escape.inputs[0].requires_grad:
@@ -81,7 +82,12 @@ class Flow:
 
     def leaves_below(self, starts: Iterable[Value]) -> list[Leaf]:
         """The leaves that a gradient arriving at the starts would reach."""
-        found = (value.leaf for value in self.tracked_upstream(starts) if value.requires_grad)
+
+        def parents(value: Value) -> list[Value]:
+            return self.parents(value)[:1] if is_phantom(value) else self.tracked_parents(value)
+
+        below = _search(starts, parents, None)
+        found = (value.leaf for value in below if value.requires_grad and not is_phantom(value))
         return [leaf for leaf in dict.fromkeys(found) if leaf is not None]
 
 
@@ -101,6 +107,15 @@ def is_tracked(source: Value, result: Value) -> bool:
     if op is None or op.switch is None or op.name == ALIAS_WRITE:
         return True
     return source in op.written
+
+
+def is_phantom(value: Value) -> bool:
+    """Whether the value is a view made with gradients off, which torch passes off as a leaf."""
+    op = value.producer
+    if op is None or op.switch is None or value.leaf is None or not op.sources:
+        return False
+    base = op.sources[0]
+    return base.requires_grad and base.memory is value.memory and base.leaf is not value.leaf
 
 
 def way_from(value: Value, links: dict[Value, Value | None]) -> list[Value]:

@@ -9,23 +9,27 @@ from torch import nn
 
 from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.switches import SAMPLING
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import Cut
 from autograd_lens.diagnose.terms import SUMS, base_name
 
 _COMPARISONS = ("loss", "entropy", "kl_div", "dist", "similarity", "sub")
+DISCRETE_DRAWS = frozenset({"multinomial", "bernoulli", "poisson", "binomial"})
 _PRODUCTS = frozenset({"mul", "matmul", "mm", "bmm", "einsum"})
 
 
 def is_explicit(cut: Cut) -> bool:
     """Whether the call exists in order to stop gradients."""
-    stops = base_name(cut.op) in ("detach", "data") or cut.op.switch is not None
-    return stops and cut.reentry is None and cut.op.enclosing is None and not is_draw(cut)
+    switch = cut.op.switch
+    switched = switch is not None and switch.how != SAMPLING
+    return cut.reentry is None and (switched or base_name(cut.op) in ("detach", "data"))
 
 
 def is_draw(cut: Cut) -> bool:
     """Whether the result is a random draw from a continuous distribution."""
-    return base_name(cut.op) == "normal"
+    sampling = cut.op.switch is not None and cut.op.switch.how == SAMPLING
+    return sampling and base_name(cut.op) not in DISCRETE_DRAWS
 
 
 def purpose(facts: Facts, cut: Cut, leaves: Collection[Leaf], within: Pass) -> str:
@@ -107,7 +111,7 @@ def _is_critic(facts: Facts, join: Op, cut: Cut, within: Pass) -> bool:
     if owner is None:
         computed = [value for value in join.sources if value.requires_grad and value not in made]
         owner = next(iter(flow.leaves_below(computed)), None)
-    if owner is None:
+    if owner is None or owner in flow.leaves_below([cut.source]):
         return False
     start = within.window_start
     for value in facts.values_of.get(owner, ()):

@@ -40,7 +40,7 @@ class Signal:
         self.dead_ends: dict[Link, bool] = {}
         """Edges on which a live node sent nothing real, and whether terms cancelled there."""
         self.cancelled: set[LiveNode] = set()
-        """Nodes at which real gradients added up to nothing."""
+        """Nodes at which real gradients added up to nothing, or a hook removed them."""
         self._probes = 0
         roots = {node for node, _ in within.roots}
         for node in self.order:
@@ -49,7 +49,8 @@ class Signal:
             norm = norm_of(within.incoming[node]) if known else max(real, default=math.inf)
             self.norms[node] = norm
             if node in roots or real:
-                if len(real) > 1 and norm <= _noise(node) * max(real) < math.inf:
+                small = len(real) > 1 and norm <= _noise(node) * max(real) < math.inf
+                if small or (real and known and not norm):
                     self.cancelled.add(node)
                 elif norm:
                     self.alive.add(node)

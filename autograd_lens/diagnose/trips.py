@@ -44,12 +44,13 @@ class Trips:
         if not self.escapes:
             return
         seen: set[Value] = set()
+        lines = {op.location for op in self.escapes}
         for op in flow.ops:
             strangers = [v for v in op.inputs if v.producer is None and v not in seen]
             seen.update(strangers)
             if op.index > self._indices[0]:
                 self._entries += [(op, [v], [v]) for v in strangers if v.leaf is None]
-                if op.outputs and (things := list(_outside_things(op))):
+                if op.outputs and (things := list(_outside_things(op, op.location in lines))):
                     self._entries.append((op, op.outputs, things))
         for op, results, things in self._entries:
             evidence, escape = self._best(op, things, None)
@@ -88,9 +89,9 @@ class Trips:
         return best
 
 
-def _outside_things(op: Op) -> Iterator[Any]:
+def _outside_things(op: Op, beside_escape: bool) -> Iterator[Any]:
     """The arguments that may have been computed outside torch: they are no literals."""
-    literals = op.site.code.co_consts if op.site else ()
+    literals = op.site.code.co_consts if op.site and not beside_escape else ()
     for count, argument in enumerate(op.arguments()):
         if count > 256:
             return

@@ -68,6 +68,11 @@ def cause_of(stop: Stop) -> Cause:
         value = next(iter((node.values or {}).values()), None)
         name = value_name(value) if value else call
         name = f"`{node.leaf.name}`" if node.leaf and node.leaf.name else name
+        if sum(map(stop.signal.carries, stop.signal.arriving[node])) == 1:
+            return Cause(
+                f"a hook replaces the gradient of {name} by zeros",
+                "Remove the hook, or have it return the gradient that it was given.",
+            )
         return Cause(
             f"the gradients that meet at {name} cancel",
             f"{_OPPOSITES}, and remove or detach one of its two uses. "

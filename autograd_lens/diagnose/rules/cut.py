@@ -117,9 +117,9 @@ class _Search:
         if any(value.grad_fn and not self.flow.tracked_parents(value) for value in losses):
             return  # Its graph was built where the lens did not look.
         suspects = self._ranked(self._suspects(self._cuts_above(losses), within))
-        if within.roots and (not suspects or not any(each.leaves for each in suspects)):
-            if not any(value.leaf for value in losses) and within.kind == "lens":
-                return
+        starves = any(each.leaves for each in suspects)
+        if not starves and (self._has_frozen_layer(suspects) or within.kind == "lens"):
+            return
         if suspects:
             self.facts.explained_passes.add(within)
             best = suspects[0]
@@ -131,6 +131,15 @@ class _Search:
                 draft = self._draft(best, effect, leaves, suspects[1:])
                 draft.severity = "error" if within.error else "warning"
                 yield draft
+
+    def _has_frozen_layer(self, suspects: list[Suspect]) -> bool:
+        """Whether the cuts are deliberate, and what follows them was frozen in this trace."""
+        if not suspects or not all(is_explicit(each.cut) for each in suspects):
+            return False
+        upstream = self.facts.upstream(suspects[0].within)
+        after = self.flow.downstream([each.cut.result for each in suspects], upstream.__contains__)
+        used = (each for value in after for each in self.flow.parents(value))
+        return any(each.leaf and each.leaf.is_parameter and not each.requires_grad for each in used)
 
     def _starving(self) -> Iterator[Draft]:
         facts = self.facts
@@ -176,7 +185,7 @@ class _Search:
                     # A Python number that is added is no tensor, so the sum carries its trip.
                     sums = term.added_by.outputs
                     cuts = [c for v in sums for c in self.flow.cuts_into(v) if c.reentry]
-                    name = "a number that is added to the loss"
+                    name = "a term of the loss"
                 elif term.value in self.varying and term.value.is_float | (not term.value.shape):
                     cuts = self._cuts_above([term.value])
                     name = f"the loss term {value_name(term.value)}"
@@ -284,7 +293,7 @@ class _Search:
             op = value.producer
             if op is not None and op.name == "grad":
                 fix += (
-                    " Take the inner gradient with `torch.autograd.grad(..., create_graph=True)`."
+                    " Take the inner gradient with `create_graph=True`."
                 )
                 places += facts.at(op, "gradient taken here")
                 break

@@ -28,6 +28,8 @@ def _draft(facts: Facts, second: Pass) -> Draft:
     stuck = [node for node in second.nodes if node.spent and node not in second.outgoing]
     ran_before = {node for each in earlier for node in each.outgoing}
     shared = {*stuck, *(node for node in second.nodes if node in ran_before)}
+    if second.window_start:
+        shared.update(n for n in second.nodes if n.op is None or n.op.index < second.window_start)
     harmful = set(stuck)
     order = in_backward_order(second.nodes)
     for node in reversed(order):

@@ -35,9 +35,8 @@ def magnitude(facts: Facts) -> Iterator[Draft]:
     passes = [each for each in facts.passes if each not in facts.explained_passes]
     for kind in ("exploding", "vanishing"):
         drafts = (_stretch(facts, each, kind, passes) for each in passes if not each.error)
-        draft = next(filter(None, drafts), None)
-        if draft is None and kind == "exploding":
-            draft = _divergence(facts)
+        draft = _divergence(facts) if kind == "exploding" else None
+        draft = draft or next(filter(None, drafts), None)
         if draft is not None:
             yield draft
 
@@ -100,6 +99,9 @@ def _places(facts: Facts, culprits: list[LiveNode]) -> list[Place | None]:
     made = next((value.producer for value in op.sources if value.grad_fn), None) if op else None
     if op is not None and op.call is not None and op.call.site is not None:
         places.append(place(op.call.site.location, "called here"))
+    weights = [value for value in op.sources if value.leaf and value.requires_grad] if op else []
+    if weights and len(culprits) < 2:
+        places += facts.at(weights[0].producer, "its weight is set here")[:1]
     return places + facts.at(made, "its input")[:1]
 
 
@@ -121,8 +123,10 @@ def _steps(signal: Signal) -> tuple[dict[LiveNode, LiveNode], dict[LiveNode, flo
 
 
 def _is_gain(node: LiveNode, target: LiveNode, once: bool) -> bool:
-    """Whether the node applies a loss weight, or a learnt scale that starts small."""
+    """Whether the node squares an error, weighs a loss, or applies a learnt scale."""
     op = node.op
+    if op is not None and once and (op.name == "square" or op.args[1:] == (2,)):
+        return node.name.startswith("Pow")  # A squared error is as large as the data.
     if op is None or not node.name.startswith(("Mul", "Div")):
         return False
     others = [value for value in op.sources if value.grad_fn is not target.grad_fn]

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torch import nn
-
 from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, built_place, listing, op_name, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below
+from autograd_lens.diagnose.terms import base_name
 
 _FREEZE = "If it is not meant to learn, freeze it with `requires_grad_(False)`."
-_SELECTABLE = (nn.ModuleList, nn.ModuleDict)
+_ORDERINGS = frozenset({"gt", "ge", "lt", "le"})
 
 
 def unused(facts: Facts) -> Iterator[Draft]:
@@ -38,6 +37,7 @@ def unused(facts: Facts) -> Iterator[Draft]:
         values = [value for leaf in leaves for value in facts.values_of.get(leaf, ())]
         last = max((ends[v] for v in values if v in ends), key=lambda op: op.index, default=None)
         draft = _dead_end(facts, leaves, last, within) if last else _idle(facts, leaves, within)
+        draft = _branching(facts, leaves) or draft
         if reason := _excuse(facts, leaves, last, within):
             message = f"No gradient reaches {listing(leaves)}, which looks intended: {reason}."
             draft = Draft("unused", "note", message, "", draft.places, leaves)
@@ -99,9 +99,7 @@ def _idle(facts: Facts, leaves: list[Leaf], within: Pass) -> Draft:
     reads = [op for op in users if not any(value.leaf is first for value in op.outputs)]
     message = f"The forward pass never uses {listing(leaves)}."
     if reads:
-        message = (
-            f"Only {op_name(reads[-1])} reads {listing(leaves)}, and the loss does not use that."
-        )
+        message = f"Only {op_name(reads[-1])} reads {listing(leaves)}, and no loss uses that."
         places[:0] = facts.at(reads[-1], "read here")[:1]
     places += [*facts.at(_last_in_owner(facts, first), "its model ends here")[:1]]
     fix = f"Use it in the forward pass. {_FREEZE}"
@@ -129,6 +127,10 @@ def _excuse(facts: Facts, leaves: list[Leaf], last: Op | None, within: Pass) -> 
         return "no loss was differentiated, and the lens's own pass does not lead there"
     if facts.recording.has_blind_spots:
         return "they may be used where the lens cannot look"
+    inner = {node.leaf for each in facts.passes if each.create_graph for node in each.nodes}
+    reaching = {value.leaf for value in facts.upstream(within)} if inner else set()
+    if (inner & reaching).issuperset(leaves):
+        return "the loss uses only derivatives, from which a constant offset drops out"
     if last is not None:
         return ""
     first = leaves[0]
@@ -136,9 +138,10 @@ def _excuse(facts: Facts, leaves: list[Leaf], last: Op | None, within: Pass) -> 
     if first.module is not None and not any(held):
         if any(op.switch is not None and op.sources and not op.written for op in users):
             return "they are only used with gradients switched off"
-        if any(facts.flow.parents(value) for value in (first.latest,) if _is_copy(facts, value)):
+        if _is_copy(facts, first.latest):
             return "they are a copy of other weights"
-    if _is_unchosen(facts, first):
+    decided = any(type(op.escaped) is not float for op in facts.trips.escapes)
+    if decided and not users and facts.is_alternative(first):
         return "they belong to one of several alternatives, and the data chose others"
     return ""
 
@@ -147,15 +150,22 @@ def _is_copy(facts: Facts, value: Value) -> bool:
     return any(each.leaf not in (None, value.leaf) for each in facts.flow.upstream([value]))
 
 
-def _is_unchosen(facts: Facts, leaf: Leaf) -> bool:
-    """Whether the leaf is in a list of modules, among which values read from tensors chose."""
-    decided = any(type(op.escaped) is not float for op in facts.trips.escapes)
-    paths = facts.recording.module_paths
-    return decided and any(
-        isinstance(child, _SELECTABLE) and leaf.name.startswith(paths.get(id(child), "?") + ".")
-        for module in facts.recording.called_modules.values()
-        for child in module.children()
-    )
+def _branching(facts: Facts, leaves: list[Leaf]) -> Draft | None:
+    """The leaves only decide a Python branch."""
+    after = facts.flow.downstream(v for leaf in leaves for v in facts.values_of.get(leaf, ()))
+    for op in facts.trips.escapes:
+        test = op.inputs[0].producer
+        if op.name == "__bool__" and op.inputs[0] in after and test and base_name(test) in _ORDERINGS:
+            message = (
+                f"{op_name(test)} only decides a Python branch, which has no gradient, "
+                f"so none reaches {listing(leaves)}."
+            )
+            fix = "Blend both branches with a soft weight, such as `torch.sigmoid(x - threshold)`."
+            places = [*facts.at(test, "compared here"), *facts.at(op, "decides here")]
+            draft = Draft("cut", "warning", message, fix, places, leaves, test)
+            draft.untracked = {test: list(test.sources)}
+            return draft
+    return None
 
 
 def _unused_inputs(facts: Facts) -> Iterator[Draft]:

@@ -7,6 +7,7 @@ import inspect
 from collections import Counter
 from collections.abc import Iterator
 
+from autograd_lens.backward.check import check_node
 from autograd_lens.backward.check_records import Check
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.sources import is_library_file, locate
@@ -23,8 +24,6 @@ _FIX = (
 
 
 def wrong_backward(facts: Facts) -> Iterator[Draft]:
-    from autograd_lens.backward.check import check_node
-
     tried: Counter[object] = Counter()
     drafts: dict[type, Draft] = {}
     for node in list(facts.recording.nodes.values()):
@@ -35,10 +34,17 @@ def wrong_backward(facts: Facts) -> Iterator[Draft]:
         if tried[key] >= _CALLS_PER_LINE or (earlier and earlier.severity != "note"):
             continue
         tried[key] += 1
-        check = check_node(node)
+        check = check_node(node, _used_slots(facts, node))
         if check.status == "disagrees":
             drafts[node.function] = _draft(facts, node, check, returns)
     yield from drafts.values()
+
+
+def _used_slots(facts: Facts, node: LiveNode) -> list[int] | None:
+    """The outputs that got a gradient. A backward may rightly ignore the others."""
+    arrived = (each.incoming.get(node, ()) for each in facts.recording.passes)
+    slots = {slot for gradients in arrived for slot, kept in enumerate(gradients) if kept}
+    return sorted(slots) or None
 
 
 def _draft(facts: Facts, node: LiveNode, check: Check, returns: list[Place | None]) -> Draft:
@@ -59,7 +65,9 @@ def _draft(facts: Facts, node: LiveNode, check: Check, returns: list[Place | Non
         return Draft("wrong-backward", "note", message, "", places, box=node)
     worst = next(each for each in wrong if not each.flat)
     how = f"differs from finite differences by up to {worst.error:.3g}"
-    if worst.factor is not None:
+    if worst.factor == 0:
+        how = "is missing or zero, although the result depends on that input"
+    elif worst.factor is not None:
         how = f"is {worst.factor:.4g} times what finite differences give"
     targets = [target for each in wrong if (target := node.edges[each.index][0])]
     leaves = [each.leaf for each in below(targets) if each.leaf]

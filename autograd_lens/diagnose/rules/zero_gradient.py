@@ -31,7 +31,7 @@ def zero_gradient(facts: Facts) -> Iterator[Draft]:
         if not stop.leaves:
             continue
         origin = _origin(facts, stop, by_op)
-        reason = excuses[stop] or excuses[origin] or _moved_before(stop)
+        reason = excuses[stop] or excuses[origin] or _not_routed(facts, stop) or _moved_before(stop)
         at = _places(facts, origin)
         key = reason or (at[0] if at else origin.node.name)
         if key not in drafts:
@@ -58,6 +58,8 @@ def _places(facts: Facts, stop: Stop) -> list[Place | None]:
     if stop.link is None:
         links = [each for each in stop.signal.arriving[stop.node] if stop.signal.carries(each)]
         ops = sorted((each.source.op for each in links if each.source.op), key=lambda op: op.index)
+        if len(links) == 1:
+            ops = [op for op in (stop.node.op, *ops) if op]
         return [*(at for op in ops[:2] for at in facts.at(op, "cancels here")), loss]
     op = stop.node.op
     places = facts.at(op, "becomes zero here")
@@ -87,12 +89,12 @@ def _origin(facts: Facts, stop: Stop, by_op: dict[Op, Stop]) -> Stop:
 
 
 def _excuse(facts: Facts, stop: Stop, dead: dict[Leaf, Pass]) -> str:
-    signal, op = stop.signal, stop.node.op
+    signal = stop.signal
     learns = any(node.is_leaf for node in signal.alive)
     if not learns:
         return ""
     if _is_redundant_bias(stop):
-        return "a softmax or a norm removes any constant shift, so such a bias is redundant"
+        return "a shift that all elements share changes nothing, as before a softmax or a norm"
     zero = zero_factor(stop)
     if zero is not None:
         for value in facts.flow.upstream([zero], is_all_zero):
@@ -100,7 +102,20 @@ def _excuse(facts: Facts, stop: Stop, dead: dict[Leaf, Pass]) -> str:
                 return "a factor that starts at zero holds it back only until it has learnt"
         if not zero.requires_grad and stop.link and _is_recurrent(stop):
             return "the hidden state that it multiplies is still zero"
-    if op is not None and any(0 in value.shape for value in op.inputs) and op.module is not None:
+    return ""
+
+
+def _not_routed(facts: Facts, stop: Stop) -> str:
+    """An expert that this batch did not choose."""
+    op = stop.node.op
+    if op is None or not all(map(facts.is_alternative, stop.leaves)):
+        return ""
+    ops = [op, *(node.op for node in stop.branch if node.op)]
+    empty = any(0 in value.shape for each in ops for value in each.inputs)
+    zero = zero_factor(stop)
+    choices = [value for value in op.sources if value is zero or not value.is_float]
+    cuts = (cut for value in facts.flow.upstream(choices) for cut in facts.flow.cuts_into(value))
+    if empty or any(not cut.result.is_float for cut in cuts):
         return "no sample of this batch was routed that way"
     return ""
 
@@ -157,8 +172,8 @@ def _flat_terms(facts: Facts, within: Pass) -> Iterator[Draft]:
         leaves = [node.leaf for node in signal.order if node in part and node.leaf]
         if stop is not None and not facts.explained.issuperset(leaves):
             cause = cause_of(stop)
-            name = value_name(term.value) if term.value.label else op_name(term.value.producer)
-            message = f"{cause.what}, so the loss term {name} trains nothing."
+            name = f"the loss term `{term.value.label}`" if term.value.label else "a loss term"
+            message = f"{cause.what}, so {name} trains nothing."
             places = _places(facts, stop)
             yield Draft("zero-gradient", "warning", message, cause.fix, places, leaves, stop.node)
 
