@@ -315,7 +315,7 @@ def test_running_the_cell_again_frees_its_trace(lab):
 
 def test_show_as_the_last_line_draws_one_lens(lab):
     lab.clear()
-    output = lab.run("with al.trace() as t:\n    torch.ones(2, requires_grad=True).sum()\nt.show()")
+    output = lab.run("with al.trace() as t:\n    y = nn.Linear(2, 1)(torch.ones(2))\nt.show()")
     LensView(output)
     expect(output.locator(".jp-OutputArea-child")).to_have_count(1)
 

@@ -26,7 +26,7 @@ export function groupPanel(lens: Lens, id: string): Child[] {
       button(label, () => lens.toggle(id), { "data-key": "toggle" }),
     ),
     group.repeats > 0 && repetitions(lens, group),
-    hint(`It holds ${counted(group.size, "node")}.`),
+    cluster && hint(`It holds ${counted(group.size, "node")}.`),
     box && costs(box),
   ];
 }

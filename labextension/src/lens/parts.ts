@@ -20,6 +20,7 @@ const ICONS = {
   close: "M4 4l8 8m0-8l-8 8",
   export: "M8 2v8M4.8 7L8 10.2 11.2 7M2.5 11v2.5h11V11",
   options: "M2 4.5h6m3 0h3M2 11.5h3m3 0h6M9.5 3v3M6.5 10v3",
+  debug: "M4.5 2.8v10.4L13 8z",
   step: "M8 2v7.5M4.8 6.5L8 9.7l3.2-3.2M8 13.2v.1",
   back: "M8 14V6.5M4.8 9.5L8 6.3l3.2 3.2M8 2.7v.1",
   over: "M2 9a6 5.5 0 0 1 11.5-1.5M14 3.8v4h-4M8 12v.1",

@@ -53,7 +53,7 @@ export function pressStepKey(lens: Lens, key: string): boolean {
 export function stepSwitch(lens: Lens): HTMLElement {
   const toggle = () => (lens.step ? lens.stopStepping() : lens.command({ action: "start" }));
   const attributes = { "aria-pressed": false, title: "Step through the backward pass (s)" };
-  const el = button([icon("step"), "Debug"], toggle, attributes);
+  const el = button([icon("debug"), "Debug"], toggle, attributes);
   lens.on("step", () => el.setAttribute("aria-pressed", String(lens.step !== null)));
   return el;
 }

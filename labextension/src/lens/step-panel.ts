@@ -124,7 +124,7 @@ function replacer(edge: Edge, detail: StepDetail, edit: (command: StepCommand) =
     class: "al-input al-mono",
     "aria-label": `New gradient for ${name}`,
     "data-key": `replace-${index}`,
-    placeholder: `a number, ${formatShape(tensor?.shape ?? [])} or a variable`,
+    placeholder: `numbers (${formatShape(tensor?.shape ?? [])}) or a variable`,
     spellcheck: "false",
   });
   const onsubmit = (event: Event) => {
