@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -92,15 +93,16 @@ class Node:
         """Compare the node with finite differences of its forward operation, in float64."""
         from autograd_lens.backward.check import check_node
 
-        return check_node(self._live)
+        used = [slot for slot, each in enumerate(self._record.incoming) if each is not None]
+        return check_node(self._live, used)
 
-    def jacobian(self, input: int = 0, output: int = 0) -> Tensor:
-        """d output / d input, with the output's axes first."""
+    def jacobian(self, input: int | None = None, output: int = 0) -> Tensor:
+        """d output / d input, with the output's axes first. By default, of the first live input."""
         from autograd_lens.backward.jacobian import jacobian
 
         return jacobian(self._live, input, output)
 
-    def touches(self, element: Any, output: int = 0) -> Tensors:
+    def touches(self, element: int | Sequence[int] = (), output: int = 0) -> Tensors:
         """For each input, a mask of the elements that one output element sends gradient to."""
         from autograd_lens.backward.jacobian import touches
 
