@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from autograd_lens.api import saving_values
-from autograd_lens.errors import ArgumentError
+from autograd_lens.errors import ArgumentError, UnavailableError
 from autograd_lens.graph import storage
 from autograd_lens.graph.folding import fold
 from autograd_lens.graph.view import View
@@ -47,6 +47,15 @@ def export_bytes(
     # "false" is truthy, and would put the user's data into a file that is meant for sharing.
     if not isinstance(values, bool):
         raise ArgumentError(f"values is {values!r:.40}. Pass True or False.")
+    try:
+        return _export(trace, format, values, view)
+    except ModuleNotFoundError as error:
+        raise UnavailableError(
+            f"A .{format} file needs {error.name}. Install it, or save as .json, which does not."
+        ) from None
+
+
+def _export(trace: Trace, format: str, values: bool, view: View | None) -> bytes:
     if format == "html":
         document = _about(values) | {"viewer": _viewer(trace, values)}
         return html.to_html(trace._verdict(), trace.report(), document)
@@ -60,7 +69,12 @@ def export_bytes(
 
 def _to_json(trace: Trace, values: bool) -> bytes:
     stored = saving_values.store(trace, values)
-    contents = storage.dumps(stored, _about(values), _viewer(trace, values))
+    try:
+        viewer = _viewer(trace, values)
+    except ModuleNotFoundError:
+        # A server with torch alone can still write all that `load` reads.
+        viewer = None
+    contents = storage.dumps(stored, _about(values), viewer)
     if len(contents) > storage.LARGEST_FILE:
         raise ArgumentError(
             f"This trace needs {len(contents) // 10**6} MB as JSON, and al.load reads at most "

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import base64
+import ctypes
 import math
 from typing import TYPE_CHECKING
 
 import torch
 
 from autograd_lens.errors import ArgumentError, LensError
-from autograd_lens.graph.numbers import format_shape
 from autograd_lens.graph.storage import (
     LARGEST_FILE,
     StoredTensor,
@@ -58,7 +58,7 @@ def _text(value: object) -> str:
     """Never an unknown object's repr, which could spell out the tensors inside it."""
     if isinstance(value, list | tuple):
         items = ", ".join(map(_text, value))
-        return f"[{items}]" if isinstance(value, list) else f"({items})"
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
     literal = str | int | float | complex | torch.dtype | torch.device | torch.layout | None
     return str(value) if isinstance(value, literal) else f"a {type(value).__name__}"
 
@@ -68,8 +68,8 @@ def _dtype_name(tensor: torch.Tensor) -> str:
 
 
 def _describe(tensor: torch.Tensor) -> str:
-    shape = "nested" if tensor.is_nested else format_shape(tuple(tensor.shape))
-    return f"{_dtype_name(tensor)} tensor, {shape}"
+    shape = "ragged shape" if tensor.is_nested else f"shape {tuple(tensor.shape)}"
+    return f"{_dtype_name(tensor)} tensor of {shape}"
 
 
 def store(trace: Trace, values: bool) -> StoredTrace:
@@ -103,7 +103,7 @@ def _encode(tensor: torch.Tensor) -> StoredTensor:
     # A fresh copy has plain strides, and no lazy conjugate or negation.
     flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
     flat.view(tensor.shape).copy_(tensor.detach())
-    contents = flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b""
+    contents = ctypes.string_at(flat.data_ptr(), flat.nbytes)
     text = base64.b64encode(contents).decode()
     return StoredTensor(_dtype_name(tensor), tuple(tensor.shape), text)
 

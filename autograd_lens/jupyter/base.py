@@ -49,6 +49,12 @@ class ViewWidget(anywidget.AnyWidget):
         if not self._unwatched:
             super().open()
 
+    def close(self) -> None:
+        # ipywidgets would keep the layout, a widget of its own, until the kernel ends.
+        if self.comm is not None:
+            self.layout.close()
+        super().close()
+
     def stand_in(self) -> StandIn:
         """What a saved notebook shows in place of the widget."""
         raise NotImplementedError

@@ -50,6 +50,7 @@ function openTab(
   const tab = new MainAreaWidget({ content });
   Object.assign(tab.title, { label: title, caption: `${title} of ${panel.context.path}` });
   tab.title.icon = lensIcon;
+  tab.toolbar.hide();
   const closed = new AbortController();
   tab.disposed.connect(() => closed.abort());
   // When the cell runs again its trace is freed, and the tab would have nothing to ask.

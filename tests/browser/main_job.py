@@ -1,0 +1,40 @@
+"""What every front end and every kind of install must be able to do."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+SET_UP = "%load_ext autograd_lens\nimport torch, torch.nn.functional as F, autograd_lens as al"
+
+UPSAMPLING = """\
+%%autograd_lens -o t
+x = torch.linspace(-1, 2, 6).reshape(1, 1, 2, 3).requires_grad_()
+loss = F.interpolate(x, scale_factor=2, mode="bicubic").square().sum()"""
+
+NAN_GRADIENT = """\
+w = torch.tensor([0.0, 4.0], requires_grad=True)
+root = w.sqrt()
+(root * 0).sum().backward()"""
+
+
+def node(lens, name):
+    return lens.get_by_role("button", name=re.compile(f"^{re.escape(name)}")).first
+
+
+def call_upsampling(notebook, lens):
+    """Clicks the node, calls it, and compares the numbers on screen with autograd's."""
+    node(lens, "UpsampleBicubic2DBackward0").click()
+    lens.get_by_role("button", name="Call", exact=True).click()
+    cells = lens.get_by_role("region", name="Call result").locator("td[data-kind]")
+    expect(cells).to_have_count(6)
+    shown = [float(text.replace("−", "-")) for text in cells.all_inner_texts()]
+    gradient = "torch.autograd.grad(loss, x, retain_graph=True)[0].flatten().tolist()"
+    assert shown == pytest.approx(notebook.evaluate(gradient), rel=1e-3)
+
+
+def do_main_job(notebook):
+    notebook.run(SET_UP)
+    lens = notebook.run(UPSAMPLING)
+    call_upsampling(notebook, lens)
+    return lens

@@ -1,0 +1,51 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import autograd_lens as al
+from autograd_lens.api.saving import package_version
+from autograd_lens.jupyter import commands
+from autograd_lens.render import bundles
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+
+def test_doctor_reports_a_healthy_install(capsys):
+    assert commands.doctor() == 0
+    report = capsys.readouterr().out
+    assert torch.__version__ in report
+    assert re.search(r"CPU backend +native", report) and re.search(r"extension .*enabled", report)
+
+
+def test_doctor_names_what_is_missing_and_goes_on(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(bundles, "STATIC", tmp_path)
+    monkeypatch.setattr(commands, "EXTENSION", "absent")
+    assert commands.doctor() == 1
+    problems = re.findall(r"(\w+) +PROBLEM: .*Install", capsys.readouterr().out)
+    assert problems == ["views", "extension"]
+
+
+def test_doctor_sees_a_disabled_extension(capsys, monkeypatch, tmp_path):
+    (config := tmp_path / "labconfig" / "page_config.json").parent.mkdir()
+    config.write_text(json.dumps({"disabledExtensions": {"autograd-lens": True}}))
+    monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path))
+    commands.doctor()
+    assert re.search(r"extension .*disabled", capsys.readouterr().out)
+
+
+def test_copying_the_lessons_keeps_the_readers_work(tmp_path):
+    first = commands.copy_lessons(tmp_path / "new" / "lessons")[0]
+    assert first.read_bytes() == (REPOSITORY / "notebooks" / "01-tour.ipynb").read_bytes()
+    first.write_text("my answers")
+    commands.copy_lessons(first.parent)
+    assert first.read_text() == "my answers"
+    with pytest.raises(al.LensError, match="Choose another folder"):
+        commands.copy_lessons(first)
+
+
+def test_the_extension_has_the_packages_version():
+    manifest = json.loads((REPOSITORY / "labextension" / "package.json").read_text())
+    assert manifest["version"] == package_version()

@@ -1,0 +1,133 @@
+"""What `al.load` makes of old, rewritten, damaged and foreign files."""
+
+import json
+import math
+import pickle
+import random
+
+import pytest
+
+import autograd_lens as al
+from autograd_lens.api.saving import export_bytes
+from autograd_lens.graph.storage import LARGEST_FILE
+from tests.saving.samples import VERSION_1
+
+TEXT = VERSION_1.read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(contents):
+        path = tmp_path / "trace.json"
+        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+        return al.load(path)
+
+    return load
+
+
+def changed(path, value):
+    document = holder = json.loads(TEXT)
+    for step in path[:-1]:
+        holder = holder[step]
+    holder[path[-1]] = value
+    return json.dumps(document)
+
+
+def test_version_1_still_opens():
+    t = al.load(VERSION_1)
+    finding = t.findings[0]
+    assert (finding.kind, finding.severity, finding.location.line) == ("non-finite", "error", 6)
+    assert finding.location.code == "root = w.sqrt()  # λ ≥ 0"
+    root = t.node("SqrtBackward0")
+    assert root.saved["result"].tolist() == [0.0, 2.0]
+    (edge,) = root.inputs
+    assert (edge.name, edge.tracked, edge.cut, edge.tensor.shape) == ("w", True, False, (2,))
+    assert (edge.gradient.infs, edge.gradient.nans) == (1, 0) and math.isfinite(edge.gradient.norm)
+    assert t.node("TanhBackward0")._record.scope.parent.module == "net"
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: json.dumps(json.loads(text), indent=2, sort_keys=True),
+        lambda text: json.dumps(json.loads(text, parse_int=float)),
+        lambda text: text.replace('"kind":', '"added_later":[1],"kind":'),
+    ],
+    ids=["windows", "powershell", "formatter", "all floats", "new field"],
+)
+def test_a_rewritten_file_gives_the_same_trace(load, rewrite):
+    t, original = load(rewrite(TEXT)), al.load(VERSION_1)
+    assert (t.report(), t.to_dot()) == (original.report(), original.to_dot())
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        ("", "is empty"),
+        (TEXT[:3], "cut short"),
+        (TEXT[:-3], "cut short"),
+        (TEXT.encode()[: TEXT.encode().index("λ".encode()) + 1], "cut short"),
+        ('{"cells": []}', "not a trace"),
+        ("[1, 2]", "not a trace"),
+        ("<!doctype html>", 'only the ".json"'),
+        ("[" * 100_000, "not a saved trace"),
+        (pickle.dumps({"format": "autograd-lens"}), "not a saved trace"),
+        (changed(["version"], 2), "version 2.*Upgrade"),
+        (changed(["version"], "1"), "version should be"),
+        (changed(["graph", "nodes", 1, "name"], 5), r"graph\.nodes\[1\]\.name should be text"),
+        (changed(["graph", "nodes", 1, "id"], 0), "its position"),
+        (changed(["findings", 0, "node"], -1), "does not exist"),
+        (changed(["findings", 0, "severity"], "fatal"), "one of 'error'"),
+        (changed(["scopes", 0, "parent"], 0), "does not exist"),
+        (changed(["tensors", 0, "shape"], [10**9]), "does not match"),
+        (changed(["tensors", 0, "dtype"], "load"), "no dtype"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_bad_file_gets_a_clear_message(load, contents, message):
+    with pytest.raises(al.LensError, match=message) as raised:
+        load(contents)
+    assert "trace.json" in str(raised.value)
+
+
+def test_a_cycle_is_refused(load):
+    root = al.load(VERSION_1).node("SqrtBackward0").id
+    with pytest.raises(al.LensError, match="its own input"):
+        load(changed(["graph", "nodes", root, "inputs", 0, "target"], root))
+
+
+def test_an_oversized_file_is_refused(tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(LARGEST_FILE + 1)
+    with pytest.raises(al.LensError, match="larger than 256 MB"):
+        al.load(tmp_path / "huge.json")
+
+
+def test_a_wrong_path_is_named(tmp_path):
+    for path, message in [(tmp_path / "no.json", "no file"), (tmp_path, "directory"), (3, "path")]:
+        with pytest.raises(al.LensError, match=message):
+            al.load(path)
+
+
+def paths(value, prefix=()):
+    children = value.items() if isinstance(value, dict) else enumerate(value)
+    for step, child in children:
+        if step != "viewer":
+            yield (*prefix, step)
+            if isinstance(child, dict | list):
+                yield from paths(child, (*prefix, step))
+
+
+def test_any_one_wrong_value_is_refused_or_harmless(load):
+    chance, places = random.Random(0), list(paths(json.loads(TEXT)))
+    wrong = [None, -1, 0, 3, 10**30, 0.5, True, "", "x", [], [None], [7], {}, {"$float": "nan"}]
+    opened = 0
+    for _ in range(400):
+        try:
+            t = load(changed(chance.choice(places), chance.choice(wrong)))
+        except al.LensError:
+            continue
+        opened += bool(t.report() and t.to_dot() and export_bytes(t, "json"))
+    assert 20 < opened < 200
