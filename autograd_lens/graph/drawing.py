@@ -9,7 +9,7 @@ from autograd_lens.graph import captions
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.numbers import counted
 from autograd_lens.graph.outline import Group, Item, Outline
-from autograd_lens.graph.records import Edge, NodeRecord
+from autograd_lens.graph.records import Edge, Location, NodeRecord
 from autograd_lens.graph.sizes import joint_size, largest_size, span_size
 from autograd_lens.graph.view import Arrow, Box, Cluster, View
 
@@ -40,6 +40,7 @@ class Drawing:
         self._most_leaves = most_leaves
         self._focus = focus
         self._suspects = {finding.node for finding in findings if finding.severity != "note"}
+        self._quoted: set[Location] = set()
         self.view = View(total=len(self._nodes), homes=[""] * len(self._nodes))
         self.members: dict[str, list[int]] = {}
         self._place_operations(windows)
@@ -52,7 +53,11 @@ class Drawing:
         while pending:
             item, cluster = pending.pop()
             if isinstance(item, int):
-                self._add(self._node_box(self._nodes[item], cluster), [item])
+                box = self._node_box(self._nodes[item], cluster)
+                scope = self._outline.groups[cluster].scope if cluster else None
+                if scope is not None and scope.module == box.detail:
+                    box.detail = ""
+                self._add(box, [item])
             elif item not in windows:
                 self._add_group(item, cluster)
             else:
@@ -83,12 +88,22 @@ class Drawing:
             node.kind,
             node.name,
             detail=captions.node_detail(node),
-            code=node.location.code if node.location and node.kind != "leaf" else "",
+            code=self._code(node),
             location=node.location,
             cluster=cluster,
             node=node.id,
             gradient=joint_size(node.incoming),
         )
+
+    def _code(self, node: NodeRecord) -> str:
+        """The user's line. All nodes inside a library's module share one, which is shown once."""
+        location, scope = node.location, node.scope
+        if location is None or node.kind == "leaf":
+            return ""
+        if scope and scope.module_type and scope.call == location and location in self._quoted:
+            return ""
+        self._quoted.add(location)
+        return location.code
 
     def _add_span(self, box: Box, start: int, stop: int) -> None:
         box.detail = " · ".join(filter(None, [box.detail, counted(stop - start, "node")]))
@@ -117,7 +132,7 @@ class Drawing:
             cluster.repeats, cluster.repetition = len(group.children), window.start
             body = group.children[-1]
             if isinstance(body, Group) and body.kind == "repetition":
-                cluster.title = f"× {cluster.repeats:,}"
+                cluster.title = f"repeated × {cluster.repeats:,}"
         self.view.clusters.append(cluster)
 
     def _add_rest(self, group: Group, side: str, hidden: range, cluster: str | None) -> None:

@@ -17,7 +17,7 @@ from autograd_lens.graph.view import GradientSize, View
 MOST_BOXES = 300
 _FEWEST_BOXES = 12
 _ARROWS_PER_BOX = 2
-_FIRST_SCREEN = 16
+_FIRST_SCREEN = 10
 """Operations and groups in a first view, which should be readable without zooming."""
 _MOST_LEAVES = 8
 
@@ -195,8 +195,9 @@ class Folding:
             dominant = (
                 2 * group.size > root.size and shown + added <= 2 * room and shown < room // 2
             )
-            on_show = group.parent is not None and group.parent.kind == "repeat"
-            worthwhile = everything or on_show or 8 * group.size > root.size
+            # A frame takes about as much room as a box.
+            added += not everything and group is not root and group.kind != "repetition"
+            worthwhile = everything or group.kind == "repetition" or 8 * group.size > root.size
             if group is root or dominant or (worthwhile and shown + added <= room):
                 shown += added
                 self._touch(group, index)

@@ -33,7 +33,7 @@ class Group:
     scope: Scope | None = None
     size: int = 0
     token: int = -1
-    """Equal for groups that run the same operations."""
+    """Equal for groups that repeat each other."""
     id: str = ""
     parent: Group | None = None
     index: int = 0
@@ -175,7 +175,10 @@ class _Builder:
         # blocks.0 and blocks.1 may repeat each other; query and key never do.
         name = scope.module.rpartition(".")[2]
         identity = (scope.module_type or scope.function, "" if name.isdigit() else name)
-        group.token = self._intern((identity, _line(scope.call), *map(self._token, group.children)))
+        # A class's calls are alike even where one lacks a node, as the first often does.
+        by_class = scope.module_type not in ("", "Sequential")
+        contents = () if by_class else map(self._token, group.children)
+        group.token = self._intern((identity, _line(scope.call), *contents))
         return group
 
     def _arrange(self, items: list[Item], most: int) -> list[Item]:

@@ -172,7 +172,7 @@ class _Style:
         if arrow.cut:
             text, colour, dashes, width, head = "cut", "error", "dashed", 1.6, "teetee"
         elif not arrow.tracked:
-            colour, dashes, head = "off-line", "dotted", "none"
+            colour, dashes, head = "edge", "dotted", "none"
         elif state == "none":
             colour, head = "off-line", "empty"
         elif state == "zero":
