@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from autograd_lens.backward.replay import run_own_pass
+from autograd_lens.capture.bulk import collector_paused
 from autograd_lens.capture.describe import Description
 from autograd_lens.capture.recording import Recording
 from autograd_lens.capture.scratch import neutral_modes
@@ -15,7 +16,7 @@ from autograd_lens.graph.findings import Finding
 class Analysis:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        with neutral_modes(grad=False):
+        with neutral_modes(grad=False), collector_paused():
             recording.link()
             for each in recording.passes:
                 if each.kind == "lens":
@@ -27,7 +28,7 @@ class Analysis:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        with neutral_modes(grad=False):
+        with neutral_modes(grad=False), collector_paused():
             return self._with_sources(self.diagnosis.findings(self.description))
 
     def verify(self) -> None:

@@ -39,7 +39,11 @@ class BackwardCall:
         recording.attach(self._pass, roots, _as_list(given))
         retain = kwargs.get("retain_graph")
         self._watch = Watch(self._pass, not (self._pass.create_graph if retain is None else retain))
-        self._watch.start()
+        try:
+            self._watch.start()
+        except BaseException:
+            self._watch.remove_hooks()
+            raise
 
     def arguments(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         """The user's keywords, changed to keep the nodes callable."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 import linecache
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from torch import Tensor
 
 from autograd_lens.capture.arguments import input_names
+from autograd_lens.capture.bulk import with_progress
 from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.frames import Call
 from autograd_lens.capture.functions import plain_name
@@ -62,14 +64,14 @@ class Description:
             if isinstance(box, LiveNode):
                 box.id, recording.nodes[index] = index, box
         self.graph = Graph(
-            [self._record(box) for box in self.boxes],
+            [self._record(box) for box in with_progress(self.boxes, "describing nodes")],
             [self._pass_record(each) for each in recording.passes],
             recording.steps,
             notes=recording.notes,
             error=error_text(recording.error),
         )
         self._add_wanted_leaves()
-        self.add_sources(record.location for record in self.graph.nodes)
+        self.add_sources({id(each.location): each.location for each in self.graph.nodes}.values())
         self.add_sources(each.location for each in self.graph.passes)
 
     def box_of(self, value: Value) -> Box | None:
@@ -127,8 +129,9 @@ class Description:
             return record
         record.inputs = self._edges(box, last)
         record.side_inputs = self._side_edges(box, last)
-        copies = [each.copy for each in box.saved or () if each.copy is not None]
-        record.saved_bytes = sum(byte_count(each) for each in copies if has_values(each))
+        for each in box.saved or ():
+            if each.copy is not None and has_values(each.copy):
+                record.saved_bytes += byte_count(each.copy)
         if box.op is not None:
             self._place(record, box.op)
         if "CompiledFunction" in record.name:
@@ -172,32 +175,42 @@ class Description:
         return scope
 
     def _outputs(self, node: LiveNode) -> tuple[TensorInfo | None, ...]:
-        if node not in self._infos:
-            names = {slot: value.label for slot, value in (node.values or {}).items()}
-            if node.leaf is not None:
-                names[0] = node.leaf.name
-            self._infos[node] = tuple(
-                None if slot is None else _info(slot, names.get(index, ""))
-                for index, slot in enumerate(node.expected)
-            )
-        return self._infos[node]
+        infos = self._infos.get(node)
+        if infos is None:
+            infos = self._infos[node] = self._read_outputs(node)
+        return infos
+
+    def _read_outputs(self, node: LiveNode) -> tuple[TensorInfo | None, ...]:
+        values = node.values or {}
+        # The usual node has one result, which the recorder saw.
+        if 0 in values and node.leaf is None and not node.is_custom and node.output_count == 1:
+            return (_info(values[0]),)
+        names = {slot: value.label for slot, value in values.items()}
+        if node.leaf is not None:
+            names[0] = node.leaf.name
+        return tuple(
+            None if slot is None else _info(slot, names.get(index, ""))
+            for index, slot in enumerate(node.expected)
+        )
 
     def _edges(self, node: LiveNode, last: Pass | None) -> tuple[Edge, ...]:
-        gradients = _summaries(last.outgoing.get(node, ())) if last else ()
+        gradients = last.outgoing.get(node) if last else None
+        arguments = None
         edges = []
-        for index, ((target, slot), name) in enumerate(
-            zip(node.edges, input_names(node), strict=True)
-        ):
+        for index, (target, slot) in enumerate(node.edges):
             info = self._outputs(target)[slot] if target else None
-            edge = Edge(node.id, index, target.id if target else None, slot, name, info)
-            if info is not None and info.name:
-                edge.name = info.name
-            edge.gradient = gradients[index] if gradients else None
-            edges.append(edge)
+            name = info.name if info else ""
+            if not name:
+                arguments = arguments or input_names(node)
+                name = arguments[index]
+            kept = gradients[index] if gradients else None
+            gradient = kept.summary if kept else None
+            end = target.id if target else None
+            edges.append(Edge(node.id, index, end, slot, name, info, gradient))
         return tuple(edges)
 
     def _side_edges(self, node: LiveNode, last: Pass | None) -> tuple[Edge, ...]:
-        edges = []
+        edges: list[Edge] = []
         for index, target in enumerate(node.side_edges):
             info = self._outputs(target)[0]
             edge = Edge(node.id, index, target.id, 0, info.name if info else "", info)
@@ -207,8 +220,8 @@ class Description:
                 edge.gradient = _summaries(arrived)[0]
             edges.append(edge)
         op = node.op
-        if op is not None and any(value.grad_fn is node.grad_fn for value in op.outputs):
-            constants = [value for value in op.sources if not value.requires_grad]
+        constants = [value for value in op.sources if not value.requires_grad] if op else None
+        if op and constants and any(value.grad_fn is node.grad_fn for value in op.outputs):
             edges += self._loose_edges(node.id, constants)
         return tuple(edges)
 
@@ -249,10 +262,13 @@ def error_text(error: BaseException | None) -> str:
 
 
 def _info(thing: Any, name: str | None = None) -> TensorInfo:
-    dtype = str(thing.dtype).removeprefix("torch.")
-    return TensorInfo(
-        tuple(thing.shape), dtype, str(thing.device), thing.label if name is None else name
-    )
+    label = thing.label if name is None else name
+    return _shared_info(thing.shape, thing.dtype, thing.device, label)
+
+
+@lru_cache(maxsize=1024)
+def _shared_info(shape: tuple[int, ...], dtype: object, device: object, name: str) -> TensorInfo:
+    return TensorInfo(tuple(shape), str(dtype).removeprefix("torch."), str(device), name)
 
 
 def _summaries(gradients: Gradients) -> tuple[Summary | None, ...]:

@@ -17,6 +17,8 @@ from autograd_lens.graph.records import Location, Summary
 ALIAS_WRITE = "write through an alias"
 OPTIMIZER_STEP = "optimizer step"
 ARRAY = "array"
+SEQUENCES = (list, tuple)
+_FUNCTION_CLASS = torch.autograd.function.FunctionMeta
 
 
 class Memory:
@@ -100,6 +102,16 @@ class Value:
     def label(self) -> str:
         return (self.leaf.name if self.leaf else "") or self.name
 
+    def release(self) -> None:
+        """Let go of the tensor, its copies and its graph, and of what would form a cycle."""
+        self.ref, self.kept = _gone, UNREADABLE
+        self.grad_fn = self.tied = self.producer = self.leaf = None
+        self.seen_write = self.memory.write = None
+
+
+def _gone() -> None:
+    return None
+
 
 @dataclass(slots=True)
 class Switch:
@@ -137,6 +149,7 @@ class Op:
         "func",
         "index",
         "inputs",
+        "is_function",
         "kwargs",
         "last_sequence",
         "module",
@@ -152,6 +165,8 @@ class Op:
     def __init__(self, name: str, func: Any, site: Site | None) -> None:
         self.name = name
         self.func = func
+        self.is_function = isinstance(func, _FUNCTION_CLASS)
+        """Whether this is a custom Function, whose class is then ``func``."""
         self.site = site
         self.index = -1
         self.call: Call | None = None
@@ -178,11 +193,6 @@ class Op:
     @property
     def location(self) -> Location | None:
         return self.site.location if self.site else None
-
-    @property
-    def is_function(self) -> bool:
-        """Whether this is a custom Function, whose class is then ``func``."""
-        return isinstance(self.func, type) and issubclass(self.func, torch.autograd.Function)
 
     def arguments(self) -> Iterator[Any]:
         """Every argument, with lists and tuples flattened."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum, auto
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -91,6 +92,7 @@ def _property_name(accessor: Any) -> str:
     return getattr(descriptor, "__name__", None) or descriptor.fget.__name__
 
 
+@cache
 def plain_name(name: str) -> str:
     """A function's name as a person writes it: ``getitem`` for ``__getitem__``."""
     return name[2:-2] if name.startswith("__") and name.endswith("__") else name

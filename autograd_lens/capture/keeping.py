@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from autograd_lens.ops.statistics import measure
 MIB = 1 << 20
 SMALL_BYTES = 1 << 14
 _PLAIN_TYPES = (Tensor, nn.Parameter)
+_NOTHING = nullcontext()
 
 
 @contextmanager
@@ -23,6 +24,11 @@ def unobserved() -> Iterator[None]:
     """Hide the lens's own work from the user's modes, and from any trace that is running."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         yield
+
+
+def dispatch_hidden() -> AbstractContextManager[Any]:
+    """Half of ``unobserved``, for work that is done once an operation and seldom needs it."""
+    return torch._C._DisableTorchDispatch() if torch._C._len_torch_dispatch_stack() else _NOTHING
 
 
 def has_values(tensor: Tensor) -> bool:
@@ -93,7 +99,7 @@ class Budget:
             return UNREADABLE
         if tensor.requires_grad:
             tensor = tensor.detach()
-        if self.allows(byte_count(tensor)):
+        if self.allows(tensor.numel() * tensor.element_size()):
             return Kept(tensor.clone())
         try:
             return Kept(None, measure(tensor))

@@ -11,33 +11,55 @@ from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.recording import Recording
 from autograd_lens.graph.records import GradientState, StepRecord
 
+_MOST_IN_A_STEP = 8
+
 
 def admit(recording: Recording, new: Pass) -> None:
-    """Add a finished pass, in place of the last one from the same call."""
+    """Add a finished pass, in place of those of the same call's previous step."""
     assert new.op is not None
     if not recording.steps:
         recording.first_pass_index = new.op.index
     key = _call_stack(new.op)
-    earlier = recording.latest_pass.get(key)
-    recording.latest_pass[key] = new
+    earlier = recording.latest_pass.get(key, [])
+    # `for loss in losses: loss.backward()` is one step: all its graphs were there from the start.
+    siblings = [each for each in earlier if _stands_beside(new, each)][1 - _MOST_IN_A_STEP :]
+    recording.latest_pass[key] = [*siblings, new]
     recording.passes.append(new)
-    if earlier is not None:
-        assert earlier.op is not None
-        new.step, new.window_start = earlier.step + 1, earlier.op.index + 1
+    if earlier:
+        last = earlier[-1]
+        assert last.op is not None
+        new.step = last.step + 1
+        new.window_start = last.window_start if last in siblings else last.op.index + 1
     norm, state = _note_leaves(recording, new)
     recording.steps.append(StepRecord(new.location, new.step, norm, state))
-    if new.error is not None or state in ("zero", "non-finite"):
-        recording.first_faulty.setdefault("error" if new.error else state, new)
-    elif any(loss.summary and loss.summary.state == "non-finite" for loss in new.losses):
-        recording.first_faulty.setdefault("non-finite", new)
+    if fault := _fault(new, state):
+        recording.first_faulty.setdefault(fault, new)
     if not new.create_graph:
         recording.values.budget.renew()
         recording.values.rerun_budget.renew()
-    if earlier is not None and earlier not in recording.first_faulty.values():
-        recording.passes.remove(earlier)
+    spared = [*siblings, *recording.first_faulty.values()]
+    if superseded := [each for each in earlier if each not in spared]:
+        recording.passes[:] = [each for each in recording.passes if each not in superseded]
         # A differentiable gradient is a part of some later loss, not a step of training.
         if not new.create_graph:
             _drop_operations(recording, spent=_drop_nodes(recording))
+            recording.values.forget_dead()
+
+
+def _stands_beside(new: Pass, earlier: Pass) -> bool:
+    """Whether the new pass starts from other results, which existed before the earlier ran."""
+    assert earlier.op is not None
+    made_before = all(node.sequence < earlier.op.first_sequence for node, _ in new.roots)
+    return bool(new.roots) and made_before and new.roots != earlier.roots
+
+
+def _fault(new: Pass, state: GradientState) -> str:
+    if new.error is not None:
+        return "error"
+    losses = [value.summary for value in new.losses]
+    if any(loss is not None and loss.state == "non-finite" for loss in losses):
+        return "non-finite"
+    return state if state in ("zero", "non-finite") else ""
 
 
 def _call_stack(op: Op) -> tuple[Any, ...]:
@@ -45,7 +67,7 @@ def _call_stack(op: Op) -> tuple[Any, ...]:
     while call is not None:
         sites.append(call.site)
         call = call.parent
-    return tuple((id(site.code), site.line) for site in sites if site is not None)
+    return tuple((id(site.code), site.span) for site in sites if site is not None)
 
 
 def _note_leaves(recording: Recording, new: Pass) -> tuple[float, GradientState]:

@@ -110,9 +110,9 @@ def _list_leaves(recording: Recording) -> None:
         if node.is_leaf:
             value = recording.values.current(node.variable)
             value.leaf = node.leaf = value.leaf or Leaf(value, value, False)
-    values: list[Value] = [value for op in recording.ops for value in (*op.inputs, *op.outputs)]
+    values: list[Value] = [value for op in recording.ops for value in op.inputs + op.outputs]
     values += recording.values.by_id.values()
-    for leaf in dict.fromkeys(value.leaf for value in values):
+    for leaf in dict.fromkeys([value.leaf for value in values]):
         if leaf is not None:
             leaf.tensor = leaf.latest.ref()
             leaf.name = leaf.name or leaf.latest.name or leaf.first.name

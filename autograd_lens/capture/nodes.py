@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -89,8 +90,7 @@ class LiveNode:
 
     @property
     def is_retainable(self) -> bool:
-        name = self.grad_fn.name()
-        return not any(mark in name for mark in _UNRETAINABLE)
+        return _is_retainable(self.grad_fn.name())
 
     @property
     def targets(self) -> list[LiveNode]:
@@ -102,6 +102,10 @@ class LiveNode:
         """Whether reading its saved tensors runs someone's code, as a checkpoint's do."""
         saved = saved_tensors(self.grad_fn) if self.saved is None else self.saved
         return any(each.is_foreign for each in saved)
+
+    @property
+    def output_count(self) -> int:
+        return len(self.grad_fn._input_metadata)
 
     @property
     def expected(self) -> tuple[Expected | None, ...]:
@@ -163,6 +167,11 @@ class LiveNode:
                 return next(iter(node.values.values())).device
             node = next((target for target, _ in node.edges if target), None)
         return node.variable.device if node else torch.device("cpu")
+
+
+@cache
+def _is_retainable(name: str) -> bool:
+    return not any(mark in name for mark in _UNRETAINABLE)
 
 
 def copy_tensors(thing: Any) -> Any:
@@ -230,6 +239,10 @@ def walk(roots: Iterable[Any], known: dict[Any, LiveNode]) -> list[LiveNode]:
 
 def nodes_made_by(op: Op) -> list[Any]:
     """The grad_fns that a call made, oldest first."""
+    if op.last_sequence == op.first_sequence + 1 and op.outputs:
+        only = op.outputs[0].grad_fn
+        if only is not None and only._sequence_nr() == op.first_sequence:
+            return [only]
     return nodes_between(
         [value.grad_fn for value in op.outputs], op.first_sequence, op.last_sequence
     )

@@ -7,7 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_lens.capture.flow import ARRAY, OPTIMIZER_STEP, Memory, Op, Setting, Value, version_of
+from autograd_lens.capture.flow import (
+    ARRAY,
+    OPTIMIZER_STEP,
+    SEQUENCES,
+    Memory,
+    Op,
+    Setting,
+    Value,
+    version_of,
+)
 from autograd_lens.capture.functions import REWIRING, UPDATES_STATISTICS, WRITES_LINEARLY, Traits
 from autograd_lens.capture.keeping import SMALL_BYTES, byte_count
 from autograd_lens.capture.values import ValueTable
@@ -19,7 +28,7 @@ _sequence_number = torch._C._autograd._get_sequence_nr
 def tensors_in(result: Any) -> list[Tensor]:
     if isinstance(result, Tensor):
         return [result]
-    if isinstance(result, list | tuple):
+    if isinstance(result, SEQUENCES):
         return [tensor for each in result for tensor in tensors_in(each)]
     return []
 
@@ -38,9 +47,19 @@ def read_inputs(
 ) -> list[Tensor]:
     """Fill in what is known before the call. Returns the tensors behind ``op.inputs``."""
     tensors: list[Tensor] = []
-    op.args = tuple([table.template(each, tensors, op.inputs) for each in args])
+    templates, inputs = [], op.inputs
+    for each in args:
+        if isinstance(each, Tensor):
+            tensors.append(each)
+            inputs.append(value := table.current(each))
+            templates.append(value)
+        else:
+            templates.append(table.template(each, tensors, inputs))
+    op.args = tuple(templates)
     if kwargs:
-        op.kwargs = {key: table.template(each, tensors, op.inputs) for key, each in kwargs.items()}
+        op.kwargs = {}
+        for key, each in kwargs.items():
+            op.kwargs[key] = table.template(each, tensors, inputs)
     if traits.sources is not None:
         op.sources = op.inputs[traits.sources]
     if op.enclosing is not None:
@@ -65,7 +84,10 @@ def read_outputs(
     op.last_sequence = _sequence_number()
     changed = _changed_inputs(op, traits, tensors)
     for tensor in tensors_in(result):
-        if not any(tensor is each for each in tensors):
+        for each in tensors:
+            if tensor is each:
+                break
+        else:
             op.outputs.append(table.add(tensor, op, _memory_for(tensor, tensors, op)))
     for tensor, earlier in changed:
         rewired = op.name in REWIRING
@@ -76,10 +98,10 @@ def read_outputs(
             op.written += (earlier,)
         op.outputs.append(value)
     if op.last_sequence > op.first_sequence and op.switch is None:
-        for tensor, value in zip(tensors, op.inputs, strict=True):
-            unsettled = value.requires_grad and value.grad_fn is None and value.leaf is None
+        for position, value in enumerate(op.inputs):
+            unsettled = value.grad_fn is None and value.leaf is None and value.requires_grad
             if unsettled and value in op.sources and value not in op.written:
-                table.settle(value, tensor)
+                table.settle(value, tensors[position])
     if op.is_function and op.setting is not None:
         results = result if isinstance(result, tuple) else (result,)
         op.setting.result_slots = tuple(

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
 from typing import Any
 
 from torch import Tensor
+from torch._C import DisableTorchFunction
 
+from autograd_lens.capture.bulk import with_progress
 from autograd_lens.capture.flow import Op, Value, version_of
-from autograd_lens.capture.keeping import Budget, Kept, unobserved
+from autograd_lens.capture.keeping import Budget, Kept, dispatch_hidden, unobserved
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.saved import CopyCache, refuse_second_time, settle
 from autograd_lens.graph.records import Location, PassKind
@@ -62,11 +65,13 @@ class Watch:
         self._handles: list[Any] = []
         self._fan_in: dict[LiveNode, int] = {}
         self._in_flight: dict[LiveNode, tuple[Tensor, int, Kept]] = {}
+        self._sums: dict[LiveNode, Tensor | None] = {}
+        """For leaves that a reentrant checkpoint's own pass may reach as well: all so far."""
         self._clock = 0.0
 
     def start(self) -> None:
         fan_in, nodes = self._fan_in, self._pass.nodes
-        for node in nodes:
+        for node in with_progress(nodes, "preparing the backward pass"):
             if node.is_leaf or node.is_custom:
                 # A custom backward may overwrite its gradient, and a leaf takes it away.
                 self._handles.append(node.grad_fn.register_prehook(partial(self._before, node)))
@@ -76,12 +81,19 @@ class Watch:
             for target, _ in node.edges:
                 if target is not None:
                     fan_in[target] = fan_in.get(target, 0) + 1
+        inside = Counter(leaf for node in nodes for leaf in node.side_edges)
+        self._sums = {leaf: None for leaf, uses in inside.items() if uses > 1 or leaf in fan_in}
         self._clock = perf_counter()
 
-    def stop(self) -> None:
+    def remove_hooks(self) -> None:
         for handle in self._handles:
             handle.remove()
+        self._handles.clear()
         self._in_flight.clear()
+        self._sums.clear()
+
+    def stop(self) -> None:
+        self.remove_hooks()
         ran, location = self._pass.outgoing, self._pass.location
         everything = []
         for node in self._pass.nodes:
@@ -101,10 +113,19 @@ class Watch:
     def _before(self, node: LiveNode, arriving: tuple[Tensor | None, ...]) -> None:
         try:
             with unobserved():
+                if node in self._sums:
+                    arriving = (self._add_to_sum(node, arriving[0]),)
                 self._pass.incoming[node] = self._keep_arriving(node, arriving)
         except Exception as error:
             self.failure = error
         self._clock = perf_counter()
+
+    def _add_to_sum(self, leaf: LiveNode, gradient: Tensor | None) -> Tensor | None:
+        total = self._sums[leaf]
+        if gradient is not None:
+            total = gradient.detach().clone() if total is None else total + gradient.detach()
+        self._sums[leaf] = total
+        return total
 
     def _after(
         self,
@@ -114,20 +135,31 @@ class Watch:
     ) -> None:
         watched = self._pass
         watched.seconds[node] = perf_counter() - self._clock
-        watched.outgoing[node] = (None,) * len(node.edges)
         try:
-            with unobserved():
-                if not node.is_custom:
-                    watched.incoming[node] = self._keep_arriving(node, arriving)
-                watched.outgoing[node] = self._keep_leaving(node, leaving)
+            with DisableTorchFunction(), dispatch_hidden():
+                if node.is_custom:
+                    watched.outgoing[node] = self._keep_leaving(node, leaving, None, None)
+                else:
+                    kept = watched.incoming[node] = self._keep_arriving(node, arriving)
+                    watched.outgoing[node] = self._keep_leaving(node, leaving, arriving[0], kept[0])
         except Exception as error:
             self.failure = error
+        finally:
+            if node not in watched.outgoing:
+                watched.outgoing[node] = (None,) * len(node.edges)
         self._clock = perf_counter()
 
-    def _keep_leaving(self, node: LiveNode, leaving: tuple[Tensor | None, ...]) -> Gradients:
+    def _keep_leaving(
+        self,
+        node: LiveNode,
+        leaving: tuple[Tensor | None, ...],
+        previous: Tensor | None,
+        kept: Kept | None,
+    ) -> Gradients:
+        """``previous`` is a gradient already ``kept``, which a node may pass on as it is."""
         found: list[Kept | None] = []
-        previous, kept = None, None
-        for (target, _), gradient in zip(node.edges, leaving, strict=True):
+        for index, (target, _) in enumerate(node.edges):
+            gradient = leaving[index]
             if target is None or gradient is None:
                 found.append(None)
                 continue

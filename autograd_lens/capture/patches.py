@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from types import FrameType
 from typing import Any, Protocol
 
 import torch
 from torch import nn
 
+from autograd_lens.capture.compiled import watch_compiled_calls
+
 _FAST_PATH_MODULES = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 _MISSING = object()
+_stack_size = torch._C._len_torch_function_stack
 
 
 class Listener(Protocol):
@@ -29,6 +32,8 @@ class Listener(Protocol):
         kwargs: Any,
     ) -> Any: ...
 
+    def compiled_call(self, frame: FrameType) -> AbstractContextManager[None]: ...
+
     def inference_mode(self, frame: FrameType, context: Any) -> None: ...
 
     def module_added(self, frame: FrameType, module: nn.Module) -> None: ...
@@ -42,6 +47,7 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 _lock = threading.Lock()
 _undo = ExitStack()
+_undo_compile_watch = ExitStack()
 _users = 0
 
 
@@ -52,6 +58,7 @@ def install(listener: Listener) -> None:
         _users += 1
         if _users == 1:
             _patch_all()
+            watch_compiled_calls(_undo_compile_watch, _stand_aside)
 
 
 def uninstall(listener: Listener) -> None:
@@ -62,6 +69,46 @@ def uninstall(listener: Listener) -> None:
             _users -= 1
             if _users == 0:
                 _undo.close()
+                _undo_compile_watch.close()
+
+
+def take_off_stack(modes: Sequence[object]) -> list[tuple[int, Any]]:
+    """Remove function modes from under any of the user's. Returns each with its former place."""
+    stack = [torch._C._pop_torch_function_stack() for _ in range(_stack_size())][::-1]
+    removed = []
+    for place, mode in enumerate(stack):
+        if any(mode is each for each in modes):
+            removed.append((place, mode))
+        else:
+            torch._C._push_on_torch_function_stack(mode)
+    return removed
+
+
+def _put_on_stack(removed: list[tuple[int, Any]]) -> None:
+    for place, mode in removed:
+        above = [torch._C._pop_torch_function_stack() for _ in range(_stack_size() - place)]
+        for each in (mode, *reversed(above)):
+            torch._C._push_on_torch_function_stack(each)
+
+
+def _stand_aside(frame: FrameType) -> ExitStack:
+    """Leave torch as it is without the lens, for the length of one compiled call."""
+    with ExitStack() as stack:
+        for listener in _listeners():
+            stack.enter_context(listener.compiled_call(frame))
+        stack.callback(_put_on_stack, take_off_stack(_thread.listeners))
+        with _lock:
+            if _users == len(_thread.listeners):
+                stack.callback(_patch_again)
+                _undo.close()
+        return stack.pop_all()
+
+
+def _patch_again() -> None:
+    with _lock:
+        _undo.close()
+        if _users:
+            _patch_all()
 
 
 def _listeners() -> list[Listener]:
@@ -172,14 +219,8 @@ class _FastPathForward:
 
 
 def _outside_modes(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    stack = torch.overrides._get_current_function_mode_stack()
-    # Any mode of the user's disables the fast path with or without the lens.
-    if not all(mode in _thread.listeners for mode in stack):
-        return forward(*args, **kwargs)
-    for _ in stack:
-        torch._C._pop_torch_function_stack()
+    removed = take_off_stack(_thread.listeners)
     try:
         return forward(*args, **kwargs)
     finally:
-        for mode in stack:
-            torch._C._push_on_torch_function_stack(mode)
+        _put_on_stack(removed)

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._C import DisableTorchFunction, _DisableTorchDispatch
+from torch._C import DisableTorchFunction
+from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode, handle_torch_function
 
 from autograd_lens.capture import patches
 from autograd_lens.capture.backward_calls import BackwardCall
-from autograd_lens.capture.flow import Op, version_of
+from autograd_lens.capture.bulk import collector_paused
+from autograd_lens.capture.flow import SEQUENCES, Op, version_of
 from autograd_lens.capture.frames import Context, Stack
 from autograd_lens.capture.functions import Role, Traits, traits_of
-from autograd_lens.capture.keeping import unobserved
+from autograd_lens.capture.keeping import dispatch_hidden, unobserved
 from autograd_lens.capture.names import name_locals
 from autograd_lens.capture.operations import (
     escaped_form,
@@ -38,6 +42,10 @@ _TRANSFORM_NOTE = (
     "The inside of a torch.func transform or of torch.jit.trace is not recorded: "
     "its nodes have no source lines."
 )
+_COMPILE_NOTE = "The inside of code run by torch.compile is not recorded: each call is one step."
+# Looking up an enum's member costs as much as a function call, and every operation needs several.
+_COMPUTE, _METADATA, _BACKWARD = Role.COMPUTE, Role.METADATA, Role.BACKWARD
+_GRAD_MODE = Role.GRAD_MODE
 
 
 class Recorder(TorchFunctionMode):
@@ -47,7 +55,7 @@ class Recorder(TorchFunctionMode):
         """True inside a recorded call, whose own inner calls belong to it."""
         self._recording = recording
         self._table = recording.values
-        self._stack = Stack(opener, lambda variables: name_locals(self._table, variables))
+        self._stack = Stack(opener, partial(name_locals, self._table))
         self._switches = Switches(self._stack)
         self._traits: dict[Any, Traits] = {}
         self._function: Op | None = None
@@ -61,38 +69,38 @@ class Recorder(TorchFunctionMode):
     def stop(self) -> None:
         self._stopped = True
         try:
-            # The user may have left a mode of their own on top, as set_default_device does.
-            modes = [
-                torch._C._pop_torch_function_stack()
-                for _ in range(torch._C._len_torch_function_stack())
-            ]
-            for mode in reversed(modes):
-                if mode is not self:
-                    torch._C._push_on_torch_function_stack(mode)
+            patches.take_off_stack([self])
         finally:
             patches.uninstall(self)
-        self._stack.close()
         self._recording.called_modules = self._stack.modules
+        self._stack.close()
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling():
+        if is_compiling():
             return func(*args, **kwargs)
-        traits = self._traits.get(func)
-        if traits is None:
-            traits = self._traits[func] = traits_of(func)
-        frame = sys._getframe(1)
-        if frame.f_code is _HANDLE_TORCH_FUNCTION and frame.f_back and frame.f_back.f_back:
-            frame = frame.f_back.f_back
-        site = self._stack.site(frame)
-        relay = site.relay
-        if relay is None:
-            relay = site.relay = make_relay(site, frame.f_globals)
-        if traits.role is Role.METADATA or self.busy or not self._is_watching():
+        try:
+            traits = self._traits.get(func)
+            if traits is None:
+                traits = self._traits[func] = traits_of(func)
+            frame = sys._getframe(1)
+            if frame.f_code is _HANDLE_TORCH_FUNCTION and frame.f_back and frame.f_back.f_back:
+                frame = frame.f_back.f_back
+            site = self._stack.site(frame)
+            relay = site.relay
+            if relay is None:
+                relay = site.relay = make_relay(site, frame.f_globals)
+        except Exception as failure:
+            self._fail(failure)
+            traits = relay = None
+        if relay is None or traits is None:
+            return func(*args, **kwargs)
+        role = traits.role
+        if role is _METADATA or self.busy or not self._is_watching():
             return relay(func, args, kwargs)
-        if traits.role is Role.GRAD_MODE:
+        if role is _GRAD_MODE:
             self._guarded(self._switches.grad_mode, frame, *args)
             return func(*args, **kwargs)
         return self._record(frame, site, traits, func, func, relay, args, kwargs)
@@ -106,10 +114,28 @@ class Recorder(TorchFunctionMode):
         args: Any,
         kwargs: Any,
     ) -> Any:
-        if not self._is_watching():
+        site = self._guarded(self._stack.site, frame) if self._is_watching() else None
+        if site is None:
             return run(*args, **kwargs)
         traits = Traits(name, Role.COMPUTE, False, None)
-        return self._record(frame, self._stack.site(frame), traits, func, run, _call, args, kwargs)
+        return self._record(frame, site, traits, func, run, _call, args, kwargs)
+
+    @contextmanager
+    def compiled_call(self, wrapper: FrameType) -> Iterator[None]:
+        """Record the call that dynamo's wrapper is about to make as one operation."""
+        traits = Traits("torch.compile", Role.COMPUTE, False, None)
+        site = self._guarded(self._stack.site, wrapper) if self._is_watching() else None
+        given = wrapper.f_locals["args"], wrapper.f_locals["kwargs"]
+        opened = site and self._guarded(self._before, wrapper, site, traits, None, *given)
+        self.busy = True
+        try:
+            yield
+        finally:
+            self.busy = False
+        if opened:
+            self._recording.note(_COMPILE_NOTE)
+            self._recording.has_blind_spots = True
+            self._guarded(self._after, *opened, site, traits, wrapper.f_locals.get("result"))
 
     def inference_mode(self, frame: FrameType, context: Any) -> None:
         self._guarded(self._switches.inference_mode, frame, context)
@@ -139,21 +165,19 @@ class Recorder(TorchFunctionMode):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
-        self.busy = True
         enclosing = self._function
         try:
+            self.busy = True
             try:
-                with DisableTorchFunction(), _DisableTorchDispatch():
-                    context = self._stack.context(frame)
-                    op = self._open(context, site, traits, func)
-                    state = self._before(op, context, traits, args, kwargs)
+                with DisableTorchFunction(), dispatch_hidden():
+                    op, context, state = self._before(frame, site, traits, func, args, kwargs)
             except Exception as failure:
                 self._fail(failure)
             if self._stopped:
                 return relay(run, args, kwargs)
-            if traits.role is Role.BACKWARD:
+            if traits.role is _BACKWARD:
                 kwargs = state.arguments(kwargs)
-            elif type(func) is torch.autograd.function.FunctionMeta:
+            elif op.is_function:
                 self._function, self.busy = enclosing or op, False
             result = None
             try:
@@ -164,35 +188,38 @@ class Recorder(TorchFunctionMode):
             finally:
                 self.busy = True
                 try:
-                    with DisableTorchFunction(), _DisableTorchDispatch():
-                        self._after(op, context, site, traits, state, result)
+                    with DisableTorchFunction(), dispatch_hidden():
+                        self._after(op, context, state, site, traits, result)
                 except Exception as failure:
                     self._fail(failure)
             return result
         finally:
             self._function, self.busy = enclosing, False
 
-    def _open(self, context: Context, site: Site, traits: Traits, func: Any) -> Op:
+    def _before(
+        self, frame: FrameType, site: Site, traits: Traits, func: Any, args: Any, kwargs: Any
+    ) -> tuple[Op, Context, Any]:
+        """The new operation, where it runs, and what ``_after`` needs to finish it."""
+        context = self._stack.context(frame)
         op = Op(traits.name, func, site if context.is_user else context.user_site)
         op.call, op.module, op.enclosing = context.call, context.module, self._function
         op.switch = self._switches.current()
-        return op
-
-    def _before(self, op: Op, context: Context, traits: Traits, args: Any, kwargs: Any) -> Any:
-        if context.in_optimizer and traits.role is not Role.BACKWARD:
+        if context.in_optimizer and traits.role is not _BACKWARD:
             written = tensors_in(args[:1])
-            return [(each, version_of(each)) for each in written if each.requires_grad]
+            return op, context, [(each, version_of(each)) for each in written if each.requires_grad]
         tensors = read_inputs(self._table, op, traits, args, kwargs)
-        if traits.role is Role.BACKWARD:
-            return BackwardCall(self._recording, op, args, kwargs)
-        return tensors
+        if traits.role is _BACKWARD:
+            with collector_paused():
+                return op, context, BackwardCall(self._recording, op, args, kwargs)
+        return op, context, tensors
 
     def _after(
-        self, op: Op, context: Context, site: Site, traits: Traits, state: Any, result: Any
+        self, op: Op, context: Context, state: Any, site: Site, traits: Traits, result: Any
     ) -> None:
-        recording = self._recording
-        if traits.role is Role.BACKWARD:
-            state.finish(result)
+        recording, role = self._recording, traits.role
+        if role is _BACKWARD:
+            with collector_paused():
+                state.finish(result)
         elif context.in_optimizer:
             note_update(self._table, op, state)
             if op.outputs:
@@ -200,15 +227,15 @@ class Recorder(TorchFunctionMode):
         elif op.error is not None:
             recording.log(op)
             recording.failed_op = op
-        elif traits.role is Role.ESCAPE:
-            op.escaped = escaped_form(result, state[0])
-            recording.log(op)
-        elif traits.role is Role.GRAD_READ:
-            self._grad_read(op, context, traits, state[0], result)
-        else:
+        elif role is _COMPUTE:
             read_outputs(self._table, op, traits, state, result)
             if op.outputs:
                 recording.log(op)
+        elif role is Role.ESCAPE:
+            op.escaped = escaped_form(result, state[0])
+            recording.log(op)
+        else:
+            self._grad_read(op, context, traits, state[0], result)
         targets = context.targets if site.returns else site.targets if context.is_user else ()
         if targets and op.outputs:
             self._name_results(targets, result)
@@ -236,7 +263,7 @@ class Recorder(TorchFunctionMode):
 
     def _name_results(self, targets: tuple[str, ...], result: Any) -> None:
         results = (result,) if len(targets) == 1 else result
-        if isinstance(results, tuple | list) and len(results) == len(targets):
+        if isinstance(results, SEQUENCES) and len(results) == len(targets):
             for name, tensor in zip(targets, results, strict=True):
                 value = self._table.known(tensor) if isinstance(tensor, Tensor) else None
                 if value is not None and name != "_":
@@ -253,6 +280,8 @@ class Recorder(TorchFunctionMode):
             return None
 
     def _fail(self, failure: Exception) -> None:
+        if self._stopped:
+            return
         self._recording.failure = failure
         self._give_up(f"Recording stopped at a fault in the lens ({failure!r}); please report it.")
 

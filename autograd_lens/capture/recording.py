@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from autograd_lens.capture.bulk import with_progress
 from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.nodes import LiveNode, gradient_edge, nodes_made_by, walk
 from autograd_lens.capture.passes import Pass
@@ -40,8 +41,8 @@ class Recording:
         self.leaves: list[Leaf] = []
         """Known when the trace has ended."""
         self.steps: list[StepRecord] = []
-        self.latest_pass: dict[tuple[Any, ...], Pass] = {}
-        """By the call stack of the backward call."""
+        self.latest_pass: dict[tuple[Any, ...], list[Pass]] = {}
+        """By the call stack of the backward call, the passes of its latest step."""
         self.first_faulty: dict[str, Pass] = {}
         self.grad_reads: dict[Site, GradRead] = {}
         self.called_modules: dict[int, nn.Module] = {}
@@ -87,6 +88,8 @@ class Recording:
 
     def walk(self, grad_fns: list[Any]) -> list[LiveNode]:
         nodes = walk(grad_fns, self.live)
+        if not self._functions:
+            return nodes
         reentrant = [node for node in nodes if node.grad_fn in self._functions]
         for node in reentrant:
             setting = self._functions.pop(node.grad_fn).setting
@@ -102,8 +105,8 @@ class Recording:
     def look_at(self, nodes: list[LiveNode]) -> None:
         """Keep the saved values of nodes that no backward pass of the user's has touched."""
         copies: CopyCache = {}
-        for node in nodes:
-            if not node.is_leaf:
+        for node in with_progress(nodes, "keeping saved tensors"):
+            if not node.is_leaf and node.saved is None:
                 saved = node.look(copies, at_once=True)
                 for each in saved:
                     each.verify(node.grad_fn)
@@ -112,14 +115,15 @@ class Recording:
     def link(self) -> None:
         """Tell each node which call made it, and which tensors it stands for."""
         live = self.live
-        for op in self.ops:
+        for op in with_progress(self.ops, "matching nodes to lines"):
             if op.last_sequence > op.first_sequence:
                 for grad_fn in nodes_made_by(op):
                     node = live.get(grad_fn)
                     if node is not None and node.op is None:
                         node.op = op
-            for value in (*op.outputs, *op.inputs):
-                self.link_value(value)
+            for value in op.outputs + op.inputs:
+                if value.grad_fn is not None:
+                    self.link_value(value)
         for each in self.passes:
             for value in each.losses:
                 self.link_value(value)
@@ -130,7 +134,9 @@ class Recording:
         used = {}
         for op in self.ops:
             if op.switch is None and op.last_sequence > op.first_sequence:
-                used.update({value.leaf: value for value in op.inputs if value.requires_grad})
+                for value in op.inputs:
+                    if value.leaf is not None and value.requires_grad:
+                        used[value.leaf] = value
         for node in self.live.values():
             if node.leaf is not None:
                 node.values = {0: used.get(node.leaf, node.leaf.first)}
@@ -144,14 +150,19 @@ class Recording:
 
     def release(self) -> None:
         """Let go of every tensor. The user's own graph may outlive the trace."""
+        values = list(self.values.by_id.values())
+        for leaf in self.leaves:
+            values += [leaf.first, leaf.latest]
+            leaf.tensor = leaf.module = None
+        for op in self.ops:
+            values += op.outputs + op.inputs
+            op.args, op.kwargs, op.setting, op.error, op.call = (), None, None, None, None
+            op.module = None
+        for value in values:
+            value.release()
         for node in self.live.values():
             node.release()
-        for op in self.ops:
-            for value in op.outputs:
-                value.producer = None
-        for node in self.live.values():
             node.edges, node.op, node.values = (), None, None
         self.values.by_id.clear()
-        for leaf in self.leaves:
-            leaf.tensor = None
+        self.called_modules.clear()
         vars(self).clear()

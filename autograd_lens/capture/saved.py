@@ -12,6 +12,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from autograd_lens.capture.keeping import SMALL_BYTES, byte_count, has_values, u
 from autograd_lens.graph.records import Location
 
 _RAW = "_raw_saved_"
+_FREED = SimpleNamespace(data=None, unpack_hook=None)
 _VERSIONS = re.compile(r"is at version (\d+); expected version (\d+)")
 _lens_tasks: deque[int] = deque(maxlen=64)
 
@@ -133,9 +135,19 @@ def _producer_name(grad_fn: Any) -> str:
 class SavedTensor:
     """One tensor that a node saved, as it was when the lens first looked."""
 
-    __slots__ = ("_pending", "_raw", "copy", "error", "holder", "name", "position", "version")
+    __slots__ = (
+        "_handle",
+        "_owner",
+        "_pending",
+        "copy",
+        "error",
+        "holder",
+        "name",
+        "position",
+        "version",
+    )
 
-    def __init__(self, name: str, position: int | None, raw: Any) -> None:
+    def __init__(self, owner: Any, name: str, position: int | None, handle: Any) -> None:
         self.name = name
         self.position = position
         """Its place in a saved list of tensors."""
@@ -144,8 +156,19 @@ class SavedTensor:
         self.error: RuntimeError | None = None
         """What torch raises when the node reads it."""
         self.version = 0
-        self._raw = raw
+        self._owner = owner
+        self._handle = handle
         self._pending: Tensor | None = None
+
+    @property
+    def _raw(self) -> Any:
+        """torch's own record. A handle into a saved list dangles once a backward frees the list."""
+        if self.position is None:
+            return self._handle
+        try:
+            return getattr(self._owner, _RAW + self.name)[self.position]
+        except (RuntimeError, IndexError):
+            return _FREED
 
     @property
     def is_foreign(self) -> bool:
@@ -181,23 +204,24 @@ class SavedTensor:
         return data if self._raw.unpack_hook is None else None
 
     def look(self, copies: CopyCache, at_once: bool) -> None:
-        """Remember the value. A large activation waits for ``settle``, which may spare the copy."""
-        data = self._raw.data
+        """Remember the value. A large activation waits for ``settle``, which may spare the copy.
+
+        Call it straight after ``saved_tensors``, while the handle is fresh.
+        """
+        data = self._handle.data
         if isinstance(data, Holder):
             self.holder = data
             if data.original is None or version_of(data.original) != data.version:
                 self.copy = data.copy
                 return
             data = data.original
-        elif data is None or self._raw.unpack_hook is not None:
+        elif data is None or self._handle.unpack_hook is not None:
             return
         self.version = version_of(data)
         if not has_values(data):
             self.copy = data.detach()
-        elif byte_count(data) <= SMALL_BYTES:
-            self.copy = _small_copy(data)
-        elif at_once or _is_trainable(data):
-            self.copy = _shared_copy(data, copies)
+        elif at_once or byte_count(data) <= SMALL_BYTES or _is_trainable(data):
+            self.copy = data if _is_number(data) else _shared_copy(data, copies)
         else:
             self._pending = data
 
@@ -246,13 +270,14 @@ class SavedTensor:
         self.copy = None
 
     def _take_over(self, subject: str) -> bool:
-        data = self._raw.data
+        raw = self._raw
+        data = raw.data
         if isinstance(data, Holder):  # An enclosing or a later trace came first.
             self.holder = data
-        elif data is not None and self._raw.unpack_hook is None:
+        elif data is not None and raw.unpack_hook is None:
             self.holder = Holder(self.version, subject)
             self.holder.copy = self.copy
-            self._raw.register_hooks(self.holder.pack, Holder.unpack)
+            raw.register_hooks(self.holder.pack, Holder.unpack)
         return self.holder is not None
 
     def _subject(self, grad_fn: Any) -> str:
@@ -269,6 +294,8 @@ class SavedTensor:
 def settle(saved: list[SavedTensor], copies: CopyCache) -> None:
     """Keep the waiting activations: as they are where nobody else can reach them, else copied."""
     waiting = [(each, each._pending) for each in saved if each._pending is not None]
+    if not waiting:
+        return
     ours = Counter(_storage_key(tensor) for each, tensor in waiting if _is_spent(each))
     for each, tensor in waiting:
         each._pending = None
@@ -286,9 +313,11 @@ def saved_tensors(grad_fn: Any) -> list[SavedTensor]:
     for name in _saved_names(type(grad_fn)):
         raw = getattr(grad_fn, _RAW + name)
         if isinstance(raw, tuple):
-            found += [SavedTensor(name, position, each) for position, each in enumerate(raw)]
+            found += [
+                SavedTensor(grad_fn, name, position, each) for position, each in enumerate(raw)
+            ]
         else:
-            found.append(SavedTensor(name, None, raw))
+            found.append(SavedTensor(grad_fn, name, None, raw))
     return found
 
 
@@ -303,9 +332,10 @@ _names_by_type: dict[type, tuple[str, ...]] = {}
 
 
 def _saved_names(node_type: type) -> tuple[str, ...]:
-    if issubclass(node_type, torch.autograd.function.BackwardCFunction):
-        return ("tensors",)
     if node_type not in _names_by_type:
+        # Compiled code makes a class for each graph, which must not be kept alive here.
+        if issubclass(node_type, torch.autograd.function.BackwardCFunction):
+            return ("tensors",)
         names = (name for name in dir(node_type) if name.startswith(_RAW))
         _names_by_type[node_type] = tuple(name.removeprefix(_RAW) for name in names)
     return _names_by_type[node_type]
@@ -315,15 +345,11 @@ def _attribute(grad_fn: Any, name: str) -> str:
     return "saved_tensors" if hasattr(grad_fn, "_forward_cls") else "_saved_" + name
 
 
-def _small_copy(tensor: Tensor) -> Tensor:
-    if tensor.requires_grad:
-        return tensor.detach().clone()
-    return tensor if _is_number(tensor) else tensor.clone()
-
-
 def _is_number(tensor: Tensor) -> bool:
     """The 2 of ``x * 2`` is saved as a tensor that, unlike its clone, promotes no type."""
-    return tensor.dim() == 0 and torch.result_type(tensor, _narrowest(tensor.dtype)) != tensor.dtype
+    if tensor.dim() or tensor.requires_grad:
+        return False
+    return torch.result_type(tensor, _narrowest(tensor.dtype)) != tensor.dtype
 
 
 @cache
@@ -336,10 +362,13 @@ def _narrowest(dtype: torch.dtype) -> Tensor:
 def _shared_copy(tensor: Tensor, copies: CopyCache) -> Tensor:
     if tensor.layout is not torch.strided:
         return tensor.detach().clone()
-    key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj())
-    if key not in copies:
-        copies[key] = tensor.detach().clone()
-    return copies[key]
+    flags = (tensor.is_conj(), tensor.is_neg())
+    key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, flags)
+    # Empty tensors, and those that only stand for zeros, all have the address 0.
+    copy = copies.get(key) if key[0] else None
+    if copy is None:
+        copy = copies[key] = tensor.detach().clone()
+    return copy
 
 
 def _is_trainable(tensor: Tensor) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -35,7 +36,8 @@ def neutral_modes(grad: bool) -> Iterator[None]:
 def random_state_restored(
     devices: Iterable[torch.device], start: dict[torch.device, Tensor] | None = None
 ) -> Iterator[None]:
-
+    numpy_random = sys.modules.get("numpy.random")
+    numpy_state = numpy_random.get_state(legacy=False) if numpy_random else None
     python_state, states = random.getstate(), random_state({*devices, *(start or ())})
     try:
         _set_random_state(start or {})
@@ -43,6 +45,8 @@ def random_state_restored(
     finally:
         _set_random_state(states)
         random.setstate(python_state)
+        if numpy_random:
+            numpy_random.set_state(numpy_state)
 
 
 def _set_random_state(states: dict[torch.device, Tensor]) -> None:

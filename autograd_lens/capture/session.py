@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from autograd_lens.capture.bulk import collector_paused
 from autograd_lens.capture.flow import Value
 from autograd_lens.capture.keeping import unobserved
 from autograd_lens.capture.names import name_everything, name_locals
@@ -61,13 +62,16 @@ def tensors_of(result: Any) -> list[Tensor]:
 
 
 def _conclude(recording: Recording, variables: Mapping[str, Any], result: Any) -> None:
-    with unobserved():
+    with unobserved(), collector_paused():
         name_locals(recording.values, variables)
         if recording.is_complete and not any(each.kind == "backward" for each in recording.passes):
             _plan_own_passes(recording, tensors_of(result))
         # Branches that no pass reaches may be shown too, and their values will not wait.
-        ends = [value.grad_fn for op in recording.ops for value in (*op.inputs, *op.outputs)]
-        recording.walk([grad_fn for grad_fn in dict.fromkeys(ends) if grad_fn is not None])
+        values = [value for op in recording.ops for value in op.inputs + op.outputs]
+        ends = dict.fromkeys([value.grad_fn for value in values])
+        recording.walk([end for end in ends if end is not None and end not in recording.live])
+        if any(device.type == "meta" for device in {value.device for value in values}):
+            recording.note("Tensors on the meta device have no values, so none are shown.")
         recording.look_at(list(recording.live.values()))
         for thing in variables.values():
             is_plain = issubclass(type(thing), Tensor) and not thing._is_view()

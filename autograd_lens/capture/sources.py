@@ -68,10 +68,20 @@ class Site:
         return cls(frame.f_code, frame.f_lasti, frame.f_lineno or frame.f_code.co_firstlineno)
 
     @property
+    def span(self) -> tuple[int | None, ...]:
+        """The lines and columns of the expression, which tell two calls on one line apart."""
+        return _positions(self.code)[max(self.offset, 0) // 2]
+
+    @property
     def location(self) -> Location:
         if self._location is None:
             self._location = locate(self.code.co_filename, self.line, self.code.co_name)
         return self._location
+
+
+@lru_cache(maxsize=64)
+def _positions(code: CodeType) -> list[tuple[int | None, ...]]:
+    return list(code.co_positions())
 
 
 @lru_cache(maxsize=512)

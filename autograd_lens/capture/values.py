@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from autograd_lens.capture.flow import ALIAS_WRITE, Leaf, Memory, Op, Value, version_of
+from autograd_lens.capture.flow import ALIAS_WRITE, SEQUENCES, Leaf, Memory, Op, Value, version_of
 from autograd_lens.capture.keeping import MIB, Budget, Kept, byte_count, has_values
 
 _LONG_LIST = 64
@@ -49,7 +49,7 @@ class ValueTable:
         Asking a view for its grad_fn can make torch build a node, which would then run at
         another point of the backward pass. So a view that is not ``settled`` is left alone.
         """
-        is_parameter = isinstance(tensor, nn.Parameter)
+        is_parameter = type(tensor) is not Tensor and isinstance(tensor, nn.Parameter)
         # torch.utils.swap_tensors, which Module.to may use, refuses weakly referenced tensors.
         ref = (lambda: tensor) if is_parameter else weakref.ref(tensor)
         value = self.by_id[id(tensor)] = Value(tensor, ref, producer, memory)
@@ -72,6 +72,9 @@ class ValueTable:
         elif value.leaf is None:
             value.leaf = Leaf(value, value, isinstance(tensor, nn.Parameter))
 
+    def forget_dead(self) -> None:
+        self.by_id = {key: value for key, value in self.by_id.items() if value.ref() is not None}
+
     def template(self, argument: Any, tensors: list[Tensor], values: list[Value]) -> Any:
         """``argument`` with a Value for each tensor in it. Appends both to the lists."""
         if isinstance(argument, Tensor):
@@ -79,7 +82,7 @@ class ValueTable:
             tensors.append(argument)
             values.append(value)
             return value
-        if isinstance(argument, list | tuple) and type(argument) is not torch.Size:
+        if isinstance(argument, SEQUENCES) and type(argument) is not torch.Size:
             if len(argument) > _LONG_LIST and isinstance(argument[0], int | float):
                 return list(argument)
             items = [self.template(each, tensors, values) for each in argument]

@@ -1,0 +1,51 @@
+"""For the lens's own long stretches of work, which make or visit an object for every node."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from time import monotonic
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+_PATIENCE = 1.0
+"""Seconds of work before progress appears, and ten times the pause between its updates."""
+_BATCH = 256
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Spare the cycle collector from scanning, over and over, objects that all stay alive."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def with_progress(items: Sequence[Item], activity: str) -> Iterator[Item]:
+    """The items. If they take long, a line in the terminal or notebook counts them, then goes."""
+    due = monotonic() + _PATIENCE
+    line = ""
+    try:
+        for start in range(0, len(items), _BATCH):
+            if monotonic() >= due and _is_watched():
+                line = f"autograd_lens: {activity}, {start:,} of {len(items):,}"
+                print(line, end="\r", file=sys.stderr, flush=True)
+                due = monotonic() + _PATIENCE / 10
+            yield from items[start : start + _BATCH]
+    finally:
+        if line:
+            print(" " * len(line), end="\r", file=sys.stderr, flush=True)
+
+
+def _is_watched() -> bool:
+    """A log file would keep every update."""
+    stream = sys.stderr
+    in_notebook = type(stream).__module__.startswith("ipykernel")
+    return in_notebook or (stream is not None and stream.isatty())

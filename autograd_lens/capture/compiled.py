@@ -1,0 +1,76 @@
+"""Tells the lens when a call of ``torch.compile``'s begins and ends, so that it can stand aside.
+
+Dynamo guards on the stack of modes, and compiles any Python frame that it meets. With the lens in
+place it would compile the user's code again, and parts of the lens with it.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import wraps
+from types import FrameType
+from typing import Any
+
+import torch
+
+_EVAL_FRAME = "torch._dynamo.eval_frame"
+
+
+class _Regions(threading.local):
+    frame: FrameType | None = None
+    """That of the outermost compiled call that is running on this thread."""
+    exit: ExitStack | None = None
+
+
+_regions = _Regions()
+
+
+def watch_compiled_calls(undo: ExitStack, on_entry: Callable[[FrameType], ExitStack]) -> None:
+    """``on_entry`` gets the frame of dynamo's wrapper, and returns what to close when it ends."""
+    if _EVAL_FRAME in sys.modules:
+        _patch_dynamo(undo, on_entry)
+        return
+    # Importing dynamo takes seconds, so wait until the user's code asks for it.
+    original = torch.compile
+    waiting = [True]
+
+    @wraps(original)
+    def compile(*args: Any, **kwargs: Any) -> Any:
+        compiled = original(*args, **kwargs)
+        if waiting and _EVAL_FRAME in sys.modules:
+            waiting.clear()
+            torch.compile = original
+            _patch_dynamo(undo, on_entry)
+        return compiled
+
+    undo.callback(waiting.clear)
+    undo.callback(setattr, torch, "compile", original)
+    torch.compile = compile
+
+
+def _patch_dynamo(undo: ExitStack, on_entry: Callable[[FrameType], ExitStack]) -> None:
+    module = sys.modules[_EVAL_FRAME]
+    original = getattr(module, "_maybe_set_eval_frame", None)
+    if original is None:
+        return
+
+    # The wrapper calls this on its way in and on its way out, both times with dynamo switched off.
+    def set_eval_frame(callback: Any) -> Any:
+        frame = sys._getframe(1)
+        if frame is _regions.frame and _regions.exit is not None:
+            ending, _regions.frame, _regions.exit = _regions.exit, None, None
+            ending.close()
+        elif _regions.frame is None and _is_entering(frame):
+            _regions.frame, _regions.exit = frame, on_entry(frame)
+        return original(callback)
+
+    undo.callback(setattr, module, "_maybe_set_eval_frame", original)
+    module._maybe_set_eval_frame = set_eval_frame  # type: ignore[attr-defined]
+
+
+def _is_entering(frame: FrameType) -> bool:
+    # A wrapper that returns early, before it has set up its clean-ups, only calls on its way out.
+    return frame.f_code.co_name == "compile_wrapper" and "cleanups" in frame.f_locals

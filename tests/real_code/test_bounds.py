@@ -1,0 +1,188 @@
+"""However long the traced code runs, the lens keeps a bounded amount, and can let go of it."""
+
+import gc
+import io
+import sys
+import weakref
+
+import pytest
+import torch
+from torch import nn
+
+import autograd_lens as al
+from autograd_lens.capture import bulk, recorder
+from tests.real_code.harness import alarms, assert_identical, notes, traced_unchanged
+
+
+def train(steps, poisoned=None, each_step=lambda step: None):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    norms, losses = [], []
+    for step in range(steps):
+        optimizer.zero_grad()
+        loss = model(torch.randn(8, 4)).square().mean()
+        if step == poisoned:
+            loss = loss + (0 * loss).sqrt()
+        loss.backward()
+        losses.append(loss.item())
+        norms.append(torch.cat([each.grad.flatten() for each in model.parameters()]).norm().item())
+        if step != poisoned:
+            optimizer.step()
+        each_step(step)
+    return norms
+
+
+def live_objects():
+    gc.collect()
+    return len(gc.get_objects())
+
+
+def test_a_training_loop_keeps_its_latest_and_first_faulty_graph_and_plots_every_step():
+    counts = {}
+
+    def count(step):
+        if step in (499, 999):
+            counts[step] = live_objects()
+
+    with al.trace() as trace:
+        norms = train(1000, poisoned=300, each_step=count)
+    graph = trace._graph
+    assert [each.step for each in graph.passes] == [300, 999]
+    assert len(graph.nodes) < 30
+    assert [each.step for each in graph.steps if each.state == "non-finite"] == [300]
+    plotted = [each.norm for each in graph.steps]
+    assert plotted[301:] == pytest.approx(norms[301:], rel=1e-5)
+    # A step leaves its point in the plot, and nothing else.
+    assert counts[999] - counts[499] < 2 * 500
+
+
+def test_gradients_beyond_the_budget_are_recomputed_on_request():
+    x = torch.randn(1 << 20, requires_grad=True)
+    with al.trace() as trace:
+        h = first = x.sin()
+        for _ in range(15):
+            h = h.sin()
+        h.sum().backward()
+    (watched,) = trace._recording.passes
+    kept = [gradients[0].copy for gradients in watched.outgoing.values()]
+    assert 0 < sum(copy is not None for copy in kept) < len(kept)
+    assert_identical(trace.node(first).outgoing[0], x.grad)
+
+
+def test_close_frees_the_tensors_at_once():
+    def tensors():
+        return sum(type(thing) is torch.Tensor for thing in gc.get_objects())
+
+    def traced():
+        model = nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 1))
+        batch = torch.randn(256, 64)
+        with al.trace() as trace:
+            model(batch).square().mean().backward()
+        trace.node("TanhBackward0").call()
+        return trace, weakref.ref(batch), weakref.ref(model[0].weight)
+
+    traced()[0].close()
+    gc.collect()
+    before = tensors()
+    gc.disable()
+    try:
+        trace, batch, weight = traced()
+        assert tensors() > before
+        trace.close()
+        assert (tensors(), batch(), weight()) == (before, None, None)
+    finally:
+        gc.enable()
+    assert "TanhBackward0" in trace.to_dot()
+
+
+def test_past_the_limit_recording_stops_and_the_code_runs_on(monkeypatch):
+    assert recorder.OPERATION_LIMIT >= 1_000_000
+    monkeypatch.setattr(recorder, "OPERATION_LIMIT", 50)
+
+    def program():
+        x = h = torch.randn(3, requires_grad=True)
+        for _ in range(200):
+            h = h.sin()
+        h.sum().backward()
+        return x.grad
+
+    trace = traced_unchanged(program)
+    assert "Recording stopped after 50 operations" in trace.report()
+    assert "Recording stopped" in notes(trace)
+    assert alarms(trace) == []
+
+
+def test_nothing_recurses_on_the_depth_of_the_graph():
+    depth = 4 * sys.getrecursionlimit()
+    x = torch.ones(2, requires_grad=True)
+    with al.trace() as trace:
+        h = x
+        for _ in range(depth):
+            h = h + 1
+        loss = h.sum()
+    for each in (trace, al.explore(loss)):
+        assert f"× {depth:,}" in each.to_dot()
+        assert alarms(each) == []
+    stepper = trace.stepper()
+    stepper.run()
+    assert stepper.grad(x).tolist() == [1, 1]
+    trace.close()
+
+
+def test_a_step_whose_loss_alone_is_not_finite_is_kept():
+    x = torch.ones((), requires_grad=True)
+    with al.trace() as trace:
+        for shift in (1.0, -3.0, 1.0, 1.0):
+            (x + shift).log().backward()
+    assert [each.step for each in trace._graph.passes] == [1, 3]
+
+
+def test_losses_that_exist_together_belong_to_one_step():
+    x = torch.ones(2, requires_grad=True)
+    with al.trace() as trace:
+        for _ in range(3):
+            for loss in (x.sin().sum(), x.cos().sum()):
+                loss.backward()
+            _ = x.exp().sum().backward(), x.tanh().sum().backward()
+    names = sorted(node.name for node in trace.nodes if node.name != "SumBackward0")
+    assert names == ["CosBackward0", "ExpBackward0", "SinBackward0", "TanhBackward0"]
+
+
+def test_close_lets_a_parameter_change_its_shape():
+    weight = nn.Parameter(torch.ones(2))
+    with al.trace() as trace:
+        weight.sin().sum().backward()
+    trace.node("SinBackward0").call()
+    trace.close()
+    weight.data, weight.grad = torch.ones(3), None
+    weight.sum().backward()
+    assert weight.grad.tolist() == [1, 1, 1]
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def test_long_work_shows_progress_and_can_be_interrupted_and_resumed(monkeypatch):
+    class Impatient(Terminal):
+        def write(self, text):
+            if "describing nodes, 256" in text:
+                raise KeyboardInterrupt
+            return super().write(text)
+
+    h = torch.ones(2, requires_grad=True)
+    with al.trace() as trace:
+        for _ in range(300):
+            h = h.sin()
+        h.sum().backward()
+    monkeypatch.setattr(bulk, "_PATIENCE", 0)
+    monkeypatch.setattr(sys, "stderr", terminal := Impatient())
+    with pytest.raises(KeyboardInterrupt):
+        trace.to_dot()
+    assert "describing nodes, 0 of 302" in terminal.getvalue()
+    assert gc.isenabled()
+    monkeypatch.setattr(sys, "stderr", log := io.StringIO())
+    assert "× 300" in trace.to_dot()
+    assert log.getvalue() == ""
