@@ -164,18 +164,17 @@ class Resizer : Resize<Real> {
 
   // Applies the horizontal band to up to kRows rows.
   void mix_columns(const Real* from, i64 from_pitch, Real* to, i64 to_pitch, i64 rows) {
-    const Band<Real> band = *horizontal;
     if (this->planes * lesser(in_height, out_height) * 4 <= kRows) {
       // A few long signals would leave most lanes idle.
       for (i64 row = 0; row < rows; ++row) {
         const auto read = [&](i64 column) { return from[row * from_pitch + column]; };
         for (i64 x = 0; x < out_width; ++x) {
-          to[row * to_pitch + x] = band.template gather<Real>(x, read);
+          to[row * to_pitch + x] = horizontal->template gather<Real>(x, read);
         }
       }
       return;
     }
-    if (!columns_) columns_.reset(new Values[greater<i64>(in_width, kRows)]);
+    if (!columns_) prepare_tiles();
     Values* const columns = columns_.get();
     // The last tile of a row overlaps the one before it, rather than being partial.
     const i64 in_tile = lesser<i64>(kRows, in_width), out_tile = lesser<i64>(kRows, out_width);
@@ -183,16 +182,40 @@ class Resizer : Resize<Real> {
       const i64 x = lesser(next, in_width - in_tile);
       read_tile(from + x, from_pitch, rows, in_tile, columns + x);
     }
+    const TileTap* tap = tile_taps_.data();
     for (i64 next = 0; next < out_width; next += kRows) {
       const i64 x = lesser(next, out_width - out_tile);
-      Values tile[kRows];
-      LENS_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        tile[i] = band.template gather<Values>(lesser(x + i, out_width - 1),
-                                               [=](i64 column) { return columns[column]; });
+      Values tile[kRows] = {};
+      for (int i = 0; i < rows; ++i) __builtin_prefetch(to + x + i * to_pitch + 2 * kRows, 1);
+      for (const TileTap* end = tile_taps_.data() + tile_ends_[next / kRows]; tap < end; ++tap) {
+        LENS_UNROLL
+        for (int i = 0; i < kRows; ++i) tile[i] += *tap->columns[i] * tap->weights[i];
       }
       transpose(tile);
       write_tile(tile, to + x, to_pitch, rows, out_tile);
+    }
+  }
+
+  // Regroups the horizontal band, so that all targets of a tile have equally many taps. Added taps
+  // read a column of zeros, because a zero weight on a real column would still spread a NaN.
+  void prepare_tiles() {
+    const i64 count = greater<i64>(in_width, kRows);
+    columns_.reset(new Values[count + 1]);
+    columns_[count] = Values();
+    TileTap idle = {};
+    std::fill_n(idle.columns, kRows, &columns_[count]);
+    const i64 out_tile = lesser<i64>(kRows, out_width);
+    for (i64 next = 0; next < out_width; next += kRows) {
+      const i64* offsets = horizontal->offsets + lesser(next, out_width - out_tile);
+      const i64 start = tile_taps_.size();
+      for (int i = 0; i < out_tile; ++i) {
+        for (i64 entry = offsets[i], slot = start; entry < offsets[i + 1]; ++entry, ++slot) {
+          if (slot == i64(tile_taps_.size())) tile_taps_.push_back(idle);
+          tile_taps_[slot].columns[i] = &columns_[horizontal->columns[entry]];
+          tile_taps_[slot].weights[i] = horizontal->weights[entry];
+        }
+      }
+      tile_ends_.push_back(tile_taps_.size());
     }
   }
 
@@ -209,6 +232,7 @@ class Resizer : Resize<Real> {
     LENS_UNROLL
     for (int i = 0; i < kRows; ++i) {
       tile[i] = load(from);
+      __builtin_prefetch(from + kRows * pitch, 0, 2);  // The next group of rows.
       if (i + 1 < rows) from += pitch;
     }
     transpose(tile);
@@ -231,6 +255,13 @@ class Resizer : Resize<Real> {
     for (i64 i = 0; i < rows; ++i) std::copy_n(padded + i * kRows, width, to + i * pitch);
   }
 
+  struct TileTap {
+    const Values* columns[kRows];
+    Real weights[kRows];
+  };
+
+  std::vector<TileTap> tile_taps_;
+  std::vector<i64> tile_ends_;
   std::unique_ptr<Values[]> buffer_, columns_;
   std::vector<const Real*> rows_;
   i64 ring_rows_ = 0;

@@ -146,12 +146,44 @@ void sample_points(const Sampling problem, const Real* image, const Real* grid, 
   }
 }
 
+// `nearest` does so little for each point that the loop around it counts. This one has the padding
+// compiled in, and leaves the last, partial vector to `sample_points`.
+template <int kPadding, class Real>
+void sample_nearest(const Sampling given, const Real* image, const Real* grid, Real* output,
+                    Real* field, i64 count) {
+  using Values = Vector<Real>;
+  constexpr int kStep = kLanes<Real>;
+  Sampling problem = given;
+  problem.channels = 1;
+  problem.padding = kPadding;
+  const i64 whole = count - count % kStep;
+  for (i64 channel = 0; channel < given.channels; ++channel) {
+    const Real* plane = image + channel * given.height * given.width;
+    Real* const to = output + channel * given.points;
+    Real* const slopes = field + 2 * channel * given.points;
+    for (i64 at = 0; at < whole; at += kStep) {
+      const Values a = load(grid + 2 * at), b = load(grid + 2 * at + kStep);
+      const SamplePoint<SimdLanes<Real>, kNearest> point(problem, shuffle<EveryOther<0>>(a, b),
+                                                         shuffle<EveryOther<1>>(a, b));
+      point.read(problem, plane, [&](i64, Values value, Values by_x, Values by_y) {
+        store(to + at, value);
+        store(slopes + 2 * at, shuffle<Zip<kStep, 1, 0>>(by_x, by_y));
+        store(slopes + 2 * at + kStep, shuffle<Zip<kStep, 1, 1>>(by_x, by_y));
+      });
+    }
+  }
+  sample_points<kNearest>(given, image, grid + 2 * whole, output + whole, field + 2 * whole,
+                          count - whole);
+}
+
 template <class Real>
 bool sample(const Sampling& problem, const Real* input, const Real* grid, Real* output, Real* field,
             int threads) {
-  const auto kernel = problem.mode == kBilinear  ? sample_points<kBilinear, Real>
-                      : problem.mode == kNearest ? sample_points<kNearest, Real>
-                                                 : sample_points<kBicubic, Real>;
+  const auto kernel = problem.mode == kBilinear    ? sample_points<kBilinear, Real>
+                      : problem.mode == kBicubic   ? sample_points<kBicubic, Real>
+                      : problem.padding == kZeros  ? sample_nearest<kZeros, Real>
+                      : problem.padding == kBorder ? sample_nearest<kBorder, Real>
+                                                   : sample_nearest<kReflection, Real>;
   const i64 results = problem.batch * problem.channels * problem.points;
   prefer_huge_pages(output, results * sizeof(Real));
   prefer_huge_pages(field, 2 * results * sizeof(Real));

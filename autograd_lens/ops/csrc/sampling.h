@@ -27,10 +27,11 @@ class SamplePoint {
 
   LENS_SHARED SamplePoint(const Sampling& problem, Value x, Value y)
       : nan_if_lost_((x - x) + (y - y)),
-        x_(problem, nan_if_lost_ == 0 ? x : Value(), problem.width),
-        y_(problem, nan_if_lost_ == 0 ? y : Value(), problem.height),
+        x_(problem, x, problem.width),
+        y_(problem, y, problem.height),
         width_(int(problem.width)),
-        interior_(Lanes::none_negative(lesser(x_.margin(), y_.margin()))) {}
+        interior_((kMode == kNearest && problem.padding != kZeros) ||  // Padding saw to it.
+                  Lanes::none_negative(lesser(x_.margin(), y_.margin()))) {}
 
   // Calls `write(channel, value, by_x, by_y)` with the value and its derivatives by the grid.
   template <class Write>
@@ -88,6 +89,7 @@ class SamplePoint {
 
   static LENS_SHARED Value all(Real x) { return x - Value(); }
 
+  // A NaN becomes `low`, so that even a lost point has a valid position.
   static LENS_SHARED Value clamp(Value x, Real low, Real high) {
     return lesser(greater(x, all(low)), all(high));
   }
