@@ -13,6 +13,14 @@ from autograd_lens.graph.findings import Kind
 
 _CASTS = frozenset({"long", "int", "short", "byte", "char", "to", "type", "type_as"})
 _WRAPS = frozenset({"tensor", "Tensor", "new_tensor", "Variable", "Parameter", "as_tensor"})
+TRIP_FIX = (
+    "Keep it a tensor: use torch's functions in place of `math` and numpy, "
+    "and `torch.stack` to gather tensors."
+)
+LOOKUP_FIX = (
+    "An index has no derivative. Interpolate between the neighbouring entries with weights made "
+    "from the fractional part, as `grid_sample` does, or weigh all entries by a softmax."
+)
 _STRAIGHT_THROUGH = "`soft + (hard - soft).detach()`"
 
 
@@ -31,8 +39,7 @@ def wording(cut: Cut) -> Wording:
         return Wording(
             "cut",
             f"{source} leaves torch as {form} and, the lens infers, comes back as a constant",
-            "Keep it a tensor: use torch's functions in place of `math` and numpy, "
-            "and `torch.stack` to gather tensors.",
+            TRIP_FIX,
         )
     if op.is_function:
         return _function_wording(cut)
@@ -61,10 +68,10 @@ def wording(cut: Cut) -> Wording:
             "Compute with the tensor itself: pass it to the functional form of the layer, "
             "or to `torch.func.functional_call`.",
         )
+    if name in ("detach", "data"):
+        return _detach_wording(cut)
     if op.switch is not None:
         return _switch_wording(cut)
-    if name in ("detach", "data", "set_requires_grad", "requires_grad"):
-        return _detach_wording(cut)
     if name in _WRAPS:
         return Wording(
             "cut",
@@ -114,7 +121,7 @@ def _switch_wording(cut: Cut) -> Wording:
 
 
 def _function_wording(cut: Cut) -> Wording:
-    if not any(value.requires_grad for value in cut.op.inputs):
+    if cut.source not in cut.op.inputs and cut.op.switch is None:
         if base_name(cut.op) == "CheckpointFunction":
             return Wording(
                 "grad-disabled",
@@ -143,12 +150,11 @@ def _discrete_wording(cut: Cut) -> Wording:
             "Use a soft version such as `torch.sigmoid(x - threshold)`, "
             f"or keep the hard values with {_STRAIGHT_THROUGH}.",
         )
-    if base_name(cut.op) in _CASTS:
+    if is_cast(cut):
         return Wording(
             "cut",
             f"{call} casts {source} to {dtype}, and integers have no gradient",
-            "Stay in floating point. To round, use `x + (x.round() - x).detach()`; "
-            "to look values up at computed positions, interpolate, as `grid_sample` does.",
+            "Drop the cast. If the values must be whole, use `x + (x.round() - x).detach()`.",
         )
     return Wording(
         "cut",
@@ -156,6 +162,10 @@ def _discrete_wording(cut: Cut) -> Wording:
         "Weigh the choices by a softmax, or keep the hard choice with "
         "`F.gumbel_softmax(scores, hard=True)`.",
     )
+
+
+def is_cast(cut: Cut) -> bool:
+    return base_name(cut.op) in _CASTS and not cut.result.is_float
 
 
 def is_rebinding(cut: Cut) -> bool:

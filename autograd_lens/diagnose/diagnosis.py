@@ -11,10 +11,10 @@ from autograd_lens.capture.describe import Description, Extras
 from autograd_lens.capture.keeping import unobserved
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.recording import Recording
-from autograd_lens.diagnose.drafts import Draft, leaf_name, sentence
+from autograd_lens.diagnose.drafts import UNCHECKED, Draft, join_names, leaf_name, sentence
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.rules import RULES
-from autograd_lens.diagnose.rules.wrong_backward import wrong_backward
+from autograd_lens.diagnose.rules.wrong_backward import unchecked_functions, wrong_backward
 from autograd_lens.diagnose.unboxed import why_unboxed
 from autograd_lens.graph.findings import Finding, Place
 
@@ -33,6 +33,8 @@ class Diagnosis:
         if recording.is_complete:
             for rule in RULES:
                 self._drafts += self._apply(rule)
+        if names := unchecked_functions(recording):
+            recording.note(f"{UNCHECKED} {join_names(names)}.")
         self.extras = Extras()
         for draft in self._drafts:
             for op, values in draft.untracked.items():
@@ -45,7 +47,9 @@ class Diagnosis:
         checks = self._checks or []
         blamed = {draft.box for draft in checks if draft.severity != "note"}
         symptoms = ("zero-gradient", "vanishing", "exploding")
-        others = [each for each in self._drafts if not (each.kind in symptoms and each.box in blamed)]
+        others = [
+            each for each in self._drafts if not (each.kind in symptoms and each.box in blamed)
+        ]
         drafts = [*(each for each in checks if each.severity != "note"), *others]
         drafts += [each for each in checks if each.severity == "note"]
         drafts.sort(key=lambda draft: _SEVERITIES.index(draft.severity))
@@ -56,6 +60,8 @@ class Diagnosis:
     def verify(self, description: Description) -> list[Finding]:
         """The findings, with those of checking each custom Function's backward."""
         if self._checks is None:
+            notes = self._recording.notes
+            notes[:] = [note for note in notes if not note.startswith(UNCHECKED)]
             self._checks = self._apply(wrong_backward)
         return self.findings(description)
 

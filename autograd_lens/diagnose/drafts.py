@@ -14,6 +14,7 @@ from autograd_lens.capture.recording import Recording
 from autograd_lens.graph.findings import Kind, Place, Severity
 from autograd_lens.graph.records import Location
 
+UNCHECKED = "Only `verify()` checks the hand-written backward of"
 _CONTAINERS = (nn.Sequential,)
 _VIEWS = {"__getitem__": "a part of", "expand": "a view of", "view": "a view of"}
 
@@ -49,9 +50,9 @@ def places_of(recording: Recording, op: Op | None, role: str) -> list[Place | No
     path = recording.module_paths.get(id(op.module), "")
     found = [place(op.location, role, path)]
     call = op.call
-    if call and call.module is op.module and call.parent:
-        if isinstance(call.parent.module, _CONTAINERS) and _is_library_layer(op.module):
-            found.append(built_place(recording, op.module))
+    caller = call.parent.module if call and call.module is op.module and call.parent else None
+    if isinstance(caller, _CONTAINERS) and _is_library_layer(op.module):
+        found.append(built_place(recording, op.module))
     return found
 
 

@@ -62,7 +62,7 @@ class Facts:
             if each.wanted is not None:
                 leaves &= {value.leaf for value in each.wanted}
             found |= leaves
-        return found
+        return found - self.flow.overlooked
 
     @cached_property
     def trainable(self) -> list[Leaf]:

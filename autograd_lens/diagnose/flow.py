@@ -27,6 +27,7 @@ class Flow:
         self.trips: dict[Value, list[tuple[Op, Op]]] = {}
         """For a value made outside torch: the calls by which its numbers left and came back."""
         self.users: dict[Value, list[Op]] = {}
+        self.overlooked = _overlooked(recording)
         self._returns: dict[Op, list[Value]] = {}
         for op in self.ops:
             for value in sources_of(op):
@@ -66,7 +67,12 @@ class Flow:
         if op is not None and op.name not in (OPTIMIZER_STEP, ALIAS_WRITE):
             for source in sources_of(op):
                 same = source.leaf is not None and source.leaf is value.leaf
-                if source.requires_grad and not same and not is_tracked(source, value):
+                captured = source.leaf in self.overlooked and source not in op.inputs
+                if (
+                    source.requires_grad
+                    and not same
+                    and (captured or not is_tracked(source, value))
+                ):
                     yield Cut(op, source, value)
         for escape, reentry in self.trips.get(value, ()):
             if escape.inputs[0].requires_grad:
@@ -89,6 +95,21 @@ class Flow:
         below = _search(starts, parents, None)
         found = (value.leaf for value in below if value.requires_grad and not is_phantom(value))
         return [leaf for leaf in dict.fromkeys(found) if leaf is not None]
+
+
+def _overlooked(recording: Recording) -> set[Leaf]:
+    """Leaves that a custom Function used without being given them, and sent nothing."""
+    found = {
+        target.leaf
+        for each in recording.passes
+        if each.wanted is None
+        for node in each.outgoing
+        for target in node.side_edges
+        if target.leaf and not target.leaf.reached and node.name != "CheckpointFunctionBackward"
+    }
+    if not found:
+        return found
+    return found - {node.leaf for each in recording.passes for node in each.incoming}
 
 
 def sources_of(op: Op) -> list[Value]:

@@ -120,9 +120,9 @@ def _is_critic(facts: Facts, join: Op, cut: Cut, within: Pass) -> bool:
             if user is join or user.index < start or user.name != join.name or other is None:
                 continue
             data = [each for each in user.sources if each.leaf is None or not each.requires_grad]
-            if other.requires_grad and not any(_is_generated(facts, each, cut) for each in data):
-                if any(other in facts.upstream(each) for each in _same_step(facts, within, cut)):
-                    return True
+            real = other.requires_grad and not any(_is_generated(facts, v, cut) for v in data)
+            if real and any(other in facts.upstream(p) for p in _same_step(facts, within, cut)):
+                return True
     return _is_half_real(facts, join, cut)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from autograd_lens.diagnose.drafts import join_names
+from autograd_lens.diagnose.drafts import UNCHECKED, join_names
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.records import Graph, NodeRecord
 
@@ -42,7 +42,9 @@ def verdict(graph: Graph, findings: list[Finding]) -> str:
         for node in leaves
         if states[node.id] == "zero" and node.name not in excused
     ]
-    return f"{line} In the pass shown it is zero for {join_names(others)}." if others else line
+    if others:
+        line += f" In the pass shown it is zero for {join_names(others)}."
+    return " ".join([line, *(note for note in graph.notes if note.startswith(UNCHECKED))])
 
 
 def why(graph: Graph, findings: list[Finding], node_id: int) -> str:
@@ -84,9 +86,9 @@ def _from_edges(graph: Graph, node: NodeRecord, state: str) -> str:
         return "The gradients that flow towards it add up to zero."
     if state != "none":
         return ""
-    for each in graph.passes:
-        if not seen.isdisjoint(each.roots):
-            if each.error:
+    for run in graph.passes:
+        if not seen.isdisjoint(run.roots):
+            if run.error:
                 return "The backward pass raised an error before it got here."
             return "The backward pass was only asked for the gradients of other tensors."
     return "No loss that was differentiated depends on it."

@@ -50,7 +50,10 @@ class Signal:
             self.norms[node] = norm
             if node in roots or real:
                 small = len(real) > 1 and norm <= _noise(node) * max(real) < math.inf
-                if small or (real and known and not norm):
+                hidden = [each for each in self.arriving.get(node, ()) if is_opaque(each.source)]
+                if hidden and known and not norm:
+                    self.dead_ends.update({e: False for e in hidden if e.source in self.alive})
+                elif small or (real and known and not norm):
                     self.cancelled.add(node)
                 elif norm:
                     self.alive.add(node)
@@ -86,8 +89,21 @@ class Signal:
         if self._probes >= _MOST_PROBES or node.is_custom:
             return False
         self._probes += 1
-        answer = respond(node, random_gradients(node, self.norms[node]))[link.position]
+        probes = random_gradients(node, self.norms[node])
+        for slot, kept in enumerate(self.within.incoming.get(node, ())):
+            probe = probes[slot]
+            if kept is None:
+                probes[slot] = None
+            elif probe is not None and kept.copy is not None and not kept.copy.is_sparse:
+                # Random signs undo a cancellation, and change nothing where the node is flat.
+                probes[slot] = kept.copy * probe / probe.abs().mean()
+        answer = respond(node, probes)[link.position]
         return answer is not None and link.norm < noise * summary_of(answer).norm
+
+
+def is_opaque(node: LiveNode) -> bool:
+    """Whether the node stands for a whole region, whose inside the lens cannot see."""
+    return bool(node.side_edges) or node.name.startswith(("CompiledFunction", "CheckpointFunction"))
 
 
 def is_offset(link: Link) -> bool:

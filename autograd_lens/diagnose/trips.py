@@ -8,6 +8,8 @@ from collections.abc import Callable, Container, Iterator
 from enum import IntEnum
 from typing import Any
 
+import torch
+
 from autograd_lens.capture.flow import ARRAY, Op, Value
 from autograd_lens.diagnose.flow import Flow
 
@@ -49,10 +51,12 @@ class Trips:
             strangers = [v for v in op.inputs if v.producer is None and v not in seen]
             seen.update(strangers)
             if op.index > self._indices[0]:
-                self._entries += [(op, [v], [v]) for v in strangers if v.leaf is None]
+                self._entries += [(op, [v], [v, *_sample(v)]) for v in strangers if v.leaf is None]
                 if op.outputs and (things := list(_outside_things(op, op.location in lines))):
                     self._entries.append((op, op.outputs, things))
         for op, results, things in self._entries:
+            if op.location not in lines and all(map(_is_plain, things)):
+                continue
             evidence, escape = self._best(op, things, None)
             if escape is not None and evidence >= Evidence.SAME_LINE:
                 flow.add_trip(escape, op, results)
@@ -82,6 +86,8 @@ class Trips:
         for escape in recent:
             if type(escape.escaped) is float:
                 totals[escape.site] = totals.get(escape.site, 0.0) + escape.escaped
+        # Of the many times that one line of a loop let a value out, the last stands for all.
+        for escape in sorted({each.site: each for each in recent}.values(), key=lambda e: e.index):
             if suspects is None or escape in suspects:
                 evidence = _evidence(escape, op, things, totals.get(escape.site))
                 if evidence and evidence >= best[0]:
@@ -89,11 +95,24 @@ class Trips:
         return best
 
 
+def _is_plain(thing: Any) -> bool:
+    return isinstance(thing, int | float) and _is_short(thing)
+
+
+def _sample(value: Value) -> list[float]:
+    """The outermost numbers of a tensor that came from nowhere, as one made from an array does."""
+    copy = value.kept.copy
+    if copy is None or copy.layout is not torch.strided or not copy.is_floating_point():
+        return []
+    flat = copy.flatten()
+    return [each for each in (*flat[:4].tolist(), *flat[-4:].tolist()) if math.isfinite(each)]
+
+
 def _outside_things(op: Op, beside_escape: bool) -> Iterator[Any]:
     """The arguments that may have been computed outside torch: they are no literals."""
     literals = op.site.code.co_consts if op.site and not beside_escape else ()
     for count, argument in enumerate(op.arguments()):
-        if count > 256:
+        if count > 1024:
             return
         parts = (argument.start, argument.stop) if type(argument) is slice else (argument,)
         for each in parts:
@@ -111,6 +130,11 @@ def _evidence(escape: Op, op: Op, things: list[Any], total: float | None) -> Evi
     numbers = [each for each in things if isinstance(each, int | float)]
     arrays = [each for each in things if not isinstance(each, int | float | complex)]
     computed = [each for each in numbers if not _is_short(each)]
+    if things and isinstance(things[0], Value):
+        # Any data has long numbers, so those of a tensor prove something only by being equal.
+        if left is not ARRAY and not set(_flat(left)).isdisjoint(computed):
+            return Evidence.EQUAL
+        numbers = computed = []
     gone = [] if left is ARRAY else _flat(left)
     if not set(gone).isdisjoint(computed):
         return Evidence.EQUAL
@@ -121,7 +145,7 @@ def _evidence(escape: Op, op: Op, things: list[Any], total: float | None) -> Evi
     source = escape.inputs[0]
     if left is ARRAY and any(_has_same_numbers(source, each, op) for each in arrays):
         return Evidence.EQUAL
-    whole = {int(each) for each in gone if math.isfinite(each)}
+    whole = {int(each) for each in gone if math.isfinite(each)} - {0}
     echoes = any(each in gone or each in whole for each in numbers)
     if not (computed or echoes or (arrays and (left is ARRAY or len(gone) > 1))):
         return Evidence.NONE
@@ -142,7 +166,8 @@ def _has_same_numbers(source: Value, array: Any, op: Op) -> bool:
 
 
 def _flat(escaped: Any) -> list[float]:
-    found, waiting = [], [escaped]
+    found: list[float] = []
+    waiting = [escaped]
     while waiting and len(found) < 256:
         each = waiting.pop()
         if isinstance(each, list):

@@ -128,7 +128,7 @@ def _flat_cause(kind: str, call: str) -> Cause:
         )
     return Cause(
         f"{call} is a step function, whose derivative is zero everywhere",
-        "Use a smooth function, or pass the gradient straight through: `x + (step(x) - x).detach()`.",
+        "Use a smooth function, or pass the gradient through: `x + (step(x) - x).detach()`.",
     )
 
 

@@ -32,7 +32,7 @@ def dead_leaves(facts: Facts) -> dict[Leaf, Pass]:
         for node in each.nodes:
             if node.leaf is None or (wanted is not None and node.leaf not in wanted):
                 continue
-            if node in signal.alive or each.error is not None:
+            if node in signal.alive or each.error is not None or each in facts.explained_passes:
                 alive.add(node.leaf)
             elif 0 not in node.leaf.first.shape:
                 found[node.leaf] = each
@@ -46,9 +46,9 @@ def stops_of(facts: Facts, dead: dict[Leaf, Pass]) -> list[Stop]:
         signal = facts.signal(within)
         doomed: set[LiveNode] = set()
         for node in reversed(signal.order):
-            if node not in signal.alive:
-                if dead.get(node.leaf) is within if node.leaf else _leads_into(node, doomed):
-                    doomed.add(node)
+            ends_dead = dead.get(node.leaf) is within if node.leaf else _leads_into(node, doomed)
+            if ends_dead and node not in signal.alive:
+                doomed.add(node)
         for node in signal.order:
             if node in signal.cancelled and node in doomed:
                 stops.append(Stop(node, None, signal))
@@ -72,14 +72,14 @@ def fill(stop: Stop, dead: dict[Leaf, Pass], covered: set[LiveNode]) -> None:
 def zeroed_on_purpose(facts: Facts) -> list[Leaf]:
     """The leaves that only hang in the graph by a ``0 * x``."""
     dead = dead_leaves(facts)
-    covered: set[LiveNode] = set()
+    covered = {node for each in set(dead.values()) for node in facts.signal(each).alive}
     leaves = []
     for stop in stops_of(facts, dead):
         op = stop.node.op
-        if op is not None and stop.node.name.startswith("Mul"):
-            if any(isinstance(each, int | float) and each == 0 for each in op.arguments()):
-                fill(stop, dead, covered | stop.signal.alive)
-                leaves += stop.leaves
+        factors = op.arguments() if op and stop.node.name.startswith("Mul") else ()
+        if any(isinstance(each, int | float) and each == 0 for each in factors):
+            fill(stop, dead, covered)
+            leaves += stop.leaves
     return leaves
 
 

@@ -4,38 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cached_property
 
-from autograd_lens.capture.flow import Leaf, Op, Value
+from autograd_lens.capture.flow import Value
 from autograd_lens.capture.passes import Pass
-from autograd_lens.diagnose.cut_wording import is_rebinding, wording
-from autograd_lens.diagnose.drafts import Draft, listing, op_name, place, value_name
+from autograd_lens.diagnose.cut_drafts import Suspect, cut_draft, cut_places
+from autograd_lens.diagnose.cut_wording import wording
+from autograd_lens.diagnose.drafts import Draft, listing, place, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import Cut, way_from
 from autograd_lens.diagnose.intent import is_draw, is_explicit, is_straight_through, purpose
 from autograd_lens.diagnose.partial import lost_part
-from autograd_lens.diagnose.signal import below
 from autograd_lens.diagnose.terms import terms_of
 from autograd_lens.diagnose.trips import Evidence
 from autograd_lens.diagnose.zeroed import zeroed_on_purpose
-from autograd_lens.graph.findings import Place
 
 _MOST_SITES = 64
-_MOST_DRAWN = 40
-
-
-@dataclass(eq=False)
-class Suspect:
-    """The cuts that one line makes on the way to one loss."""
-
-    cuts: list[Cut]
-    within: Pass
-    leaves: dict[Leaf, None] = field(default_factory=dict)
-
-    @property
-    def cut(self) -> Cut:
-        return self.cuts[0]
+_ENABLE = "Put the computation of this loss, and its backward, inside `with torch.enable_grad():`."
 
 
 def cut(facts: Facts) -> Iterator[Draft]:
@@ -110,13 +95,22 @@ class _Search:
         cuts = [cut for value in dead for cut in self.flow.cuts_into(value)]
         return [cut for cut in cuts if cut.source in self.learning] or cuts
 
+    def _unrecorded(self, losses: list[Value]) -> list[Cut]:
+        """If the loss itself was computed with gradients off, that outranks any earlier cut."""
+        if any(value.producer and value.producer.switch for value in losses):
+            dead = self.flow.upstream(losses, lambda value: not value.requires_grad)
+            cuts = [cut for value in dead for cut in self.flow.cuts_into(value)]
+            if switched := [cut for cut in cuts if wording(cut).kind == "grad-disabled"]:
+                return switched
+        return self._cuts_above(losses)
+
     def _dead_loss(self, within: Pass) -> Iterator[Draft]:
         losses = within.losses
         if any(value in self.learning or (value.leaf and not value.producer) for value in losses):
             return
         if any(value.grad_fn and not self.flow.tracked_parents(value) for value in losses):
             return  # Its graph was built where the lens did not look.
-        suspects = self._ranked(self._suspects(self._cuts_above(losses), within))
+        suspects = self._ranked(self._suspects(self._unrecorded(losses), within))
         starves = any(each.leaves for each in suspects)
         if not starves and (self._has_frozen_layer(suspects) or within.kind == "lens"):
             return
@@ -128,8 +122,10 @@ class _Search:
             if within.roots:
                 effect = f"the loss only seems to have a graph and never reaches {listing(leaves)}"
             if self._is_news(best):
-                draft = self._draft(best, effect, leaves, suspects[1:])
+                draft = cut_draft(self.facts, best, effect, leaves, suspects[1:])
                 draft.severity = "error" if within.error else "warning"
+                if within.op and within.op.switch and draft.kind == "grad-disabled":
+                    draft.fix = _ENABLE
                 yield draft
 
     def _has_frozen_layer(self, suspects: list[Suspect]) -> bool:
@@ -167,7 +163,10 @@ class _Search:
                 excused.append((each, reason))
             elif self._is_news(each):
                 others = [one for one in ranked if one not in kin and one.leaves.keys() & leaves]
-                yield self._draft(each, f"no gradient reaches {listing(leaves)}", leaves, others)
+                effect = f"no gradient reaches {listing(leaves)}"
+                if facts.connected.issuperset(leaves):
+                    effect = f"only the zeros of a `0 *` reach {listing(leaves)}"
+                yield cut_draft(self.facts, each, effect, leaves, others)
             else:
                 facts.explained.update(leaves)
         for each, reason in excused:
@@ -175,12 +174,18 @@ class _Search:
             leaves = [leaf for one in kin for leaf in one.leaves if leaf not in facts.explained]
             if leaves:
                 message = f"No gradient reaches {listing(leaves)}, which looks intended: {reason}."
-                places = self._places(each.cut)
+                places = cut_places(self.facts, each.cut)
                 yield Draft(wording(each.cut).kind, "note", message, "", places, leaves)
 
     def _constant_terms(self, within: Pass) -> Iterator[Draft]:
+        judged: set[object] = set()
         for loss in within.losses:
             for term in terms_of(loss, self.varying):
+                made = term.value.producer
+                key = (term.added_by.site, made and made.site, term.value in self.learning)
+                if key in judged:
+                    continue  # Another round of a loop.
+                judged.add(key)
                 if term.value in self.learning:
                     # A Python number that is added is no tensor, so the sum carries its trip.
                     sums = term.added_by.outputs
@@ -198,7 +203,7 @@ class _Search:
                 leaves = self.flow.leaves_below(cut.source for cut in cuts)
                 if not self.facts.explained.issuperset(leaves) and self._is_news(best):
                     effect = f"{name} is a constant that trains nothing"
-                    draft = self._draft(best, effect, leaves, others)
+                    draft = cut_draft(self.facts, best, effect, leaves, others)
                     draft.places.insert(2, place(term.added_by.location, "added here"))
                     yield draft
 
@@ -226,7 +231,7 @@ class _Search:
             else:
                 continue
             if not self.facts.explained.issuperset(leaves) and self._is_news(each):
-                yield self._draft(each, effect, leaves, [])
+                yield cut_draft(self.facts, each, effect, leaves, [])
 
     def _is_decoded(self, draw: Cut, upstream: dict[Value, Value | None]) -> bool:
         """Whether a draw goes on into the graph without being scored by its own distribution."""
@@ -264,7 +269,7 @@ class _Search:
         return sorted(suspects, key=weight, reverse=True)
 
     def _line(self, cut: Cut) -> object:
-        return next((each and (each.file, each.line) for each in self._places(cut)), None)
+        return next((each and (each.file, each.line) for each in cut_places(self.facts, cut)), None)
 
     def _is_kin(self, one: Suspect, other: Suspect) -> bool:
         return one.within is other.within and self._line(one.cut) == self._line(other.cut)
@@ -274,53 +279,3 @@ class _Search:
         known = line in self.told
         self.told.add(line)
         return not known
-
-    def _places(self, cut: Cut) -> list[Place | None]:
-        switch = cut.op.switch
-        if switch is None or switch.site is None or wording(cut).kind == "cut":
-            back = self.facts.at(cut.reentry, "comes back here")[:1]
-            return [*self.facts.at(cut.op, "leaves the graph here"), *back]
-        off = place(switch.site.location, "gradients switched off here")
-        ran = self.facts.at(cut.op, "not recorded")
-        return [*ran, off] if is_rebinding(cut) else [off, *ran]
-
-    def _draft(self, at: Suspect, effect: str, leaves: list[Leaf], others: list[Suspect]) -> Draft:
-        facts, first = self.facts, at.cut
-        kind, what, fix = wording(first)
-        way = way_from(first.result, facts.upstream(at.within))
-        places = self._places(first)
-        for value in way[1:]:
-            op = value.producer
-            if op is not None and op.name == "grad":
-                fix += (
-                    " Take the inner gradient with `create_graph=True`."
-                )
-                places += facts.at(op, "gradient taken here")
-                break
-        rewrap = next((v.producer for v in way if v.leaf and v.producer is not first.op), None)
-        if rewrap is not None and rewrap.location != first.op.location:
-            places += facts.at(rewrap, f"{op_name(rewrap)} starts a new graph")
-        places += [each for other in others[:2] for each in self._places(other.cut)[:1]]
-        places.append(facts.loss_place(at.within))
-        drawn = _drawn(at, way)
-        nodes = [node for each in at.cuts if (node := facts.node_of(each.source))]
-        branch = below(nodes, avoid=set(at.within.nodes))
-        draft = Draft(kind, "warning", f"{what}, so {effect}.", fix, places, leaves)
-        draft.box, draft.branch, draft.untracked = first.op, [*drawn, *branch], drawn
-        draft.inferred = first.reentry is not None or any(v in self.flow.trips for v in way)
-        return draft
-
-
-def _drawn(at: Suspect, way: list[Value]) -> dict[Op, list[Value]]:
-    """The calls that make the cut, and those on the value's way back into the graph."""
-    drawn: dict[Op, list[Value]] = {}
-    for each in at.cuts[:_MOST_DRAWN]:
-        drawn.setdefault(each.op, []).append(each.source)
-    for earlier, value in zip([at.cut.source, *way], way[:_MOST_DRAWN], strict=False):
-        if value.grad_fn is not None:
-            break
-        if value.producer is not None:
-            inputs = drawn.setdefault(value.producer, [])
-            if earlier not in inputs:
-                inputs.append(earlier)
-    return drawn

@@ -28,10 +28,10 @@ def in_place(facts: Facts) -> Iterator[Draft]:
         if conflicts:
             facts.explained_passes.add(within)
         for node, version in conflicts:
-            value, writer = _culprit(node, version, writes)
+            changed, writer = _culprit(node, version, writes)
             key = writer.location if writer else None
             if key not in drafts:
-                drafts[key] = _draft(facts, within, node, value, writer)
+                drafts[key] = _draft(facts, within, node, changed, writer)
     yield from drafts.values()
     yield from _unnoticed(facts, writes)
 
@@ -112,9 +112,9 @@ def _unnoticed(facts: Facts, writes: Writes) -> Iterator[Draft]:
     for within in facts.passes:
         end = within.op.index if within.op else facts.recording.op_count
         late: Writes = {}
-        for writer, value in hidden:
-            if writer.index < end:
-                late.setdefault(value.memory, []).append((writer, value))
+        for write, value in hidden:
+            if write.index < end:
+                late.setdefault(value.memory, []).append((write, value))
         for node in within.outgoing:
             op = node.op
             for value in (*op.inputs, *op.outputs) if op else ():

@@ -11,7 +11,7 @@ from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, listing, op_name, place
 from autograd_lens.diagnose.facts import Facts
-from autograd_lens.diagnose.signal import Signal
+from autograd_lens.diagnose.signal import Signal, is_opaque
 from autograd_lens.graph.findings import Kind, Place
 
 _ORDERS = 5.0
@@ -73,13 +73,20 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
         key = source.op.location if source.op else None
         shares[key] += sign * changes[node]  # type: ignore[assignment]
         steepest[key] = source
-    culprits = [steepest[key] for key, _ in shares.most_common(2)]
+    culprits = [steepest[key] for key, share in shares.most_common(2) if share > 1]
+    culprits = culprits or [parents[chain[0]]]
     worst = max(chain[:-1], key=lambda each: sign * changes[each])
     single = sign * changes[worst] > 0.7 * totals[ends[0]]
     if single:
         culprits.insert(0, parents[worst])
     leaves = [node.leaf for node in ends if node.leaf]
+    site = culprits[0].op.site if culprits[0].op else None
+    name = op_name(culprits[0].op, culprits[0].name)
+    rounds = {n.op for n in chain[1:] if n.op and n.op.site is site and op_name(n.op) == name}
     where = f"over {len(chain) - 1} nodes"
+    if len(rounds) > 2:
+        factor = 10 ** (totals[ends[0]] / len(rounds))
+        where = f"by a factor of about {factor:.2g} in each of {len(rounds)} rounds with {name}"
     if single:
         where = f"mostly in {op_name(culprits[0].op, culprits[0].name)}"
     message = (
@@ -89,13 +96,15 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
     )
     fix = (_SINGLE_FIXES if single else _FIXES)[kind]
     places = _places(facts, culprits)
-    return Draft(kind, "warning", message, fix, places, leaves, culprits[0], chain[::-1])
+    return Draft(kind, "warning", message, fix, places, leaves, culprits[0], [*reversed(chain)])
 
 
 def _places(facts: Facts, culprits: list[LiveNode]) -> list[Place | None]:
     op = culprits[0].op
-    places = facts.at(op, "changes most here")
-    places += [at for node in culprits[1:] for at in facts.at(node.op, "and here")[:1]]
+    places = facts.at(op, "the gradient changes here")
+    places += [
+        at for node in culprits[1:] for at in facts.at(node.op, "and changes further here")[:1]
+    ]
     made = next((value.producer for value in op.sources if value.grad_fn), None) if op else None
     if op is not None and op.call is not None and op.call.site is not None:
         places.append(place(op.call.site.location, "called here"))
@@ -118,6 +127,7 @@ def _steps(signal: Signal) -> tuple[dict[LiveNode, LiveNode], dict[LiveNode, flo
         ratio = signal.norms[node] / signal.norms[source]
         chosen = source.op is not None and calls[source.op.site] == 1
         by_design = source.name.startswith(_REDUCTIONS) or _is_gain(source, node, chosen)
+        by_design |= node.is_leaf and is_opaque(source)
         changes[node] = math.log10(ratio) if 0 < ratio < math.inf and not by_design else 0.0
     return parents, changes
 

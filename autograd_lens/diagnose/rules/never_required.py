@@ -8,6 +8,7 @@ from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, listing, place, value_name
 from autograd_lens.diagnose.facts import Facts
+from autograd_lens.graph.findings import Severity
 
 _FREEZES = ("requires_grad_", "set_requires_grad")
 _REQUIRE = "Call `.requires_grad_()` on it before the forward pass."
@@ -56,8 +57,8 @@ def _no_graph(facts: Facts, within: Pass) -> Draft:
     made = within.losses[0].producer
     if made is not None and made.switch is not None and made.switch.site is not None:
         places.insert(1, place(made.switch.site.location, "gradients switched off here"))
-    severity = "error" if within.error else "warning"
-    draft = Draft("grad-disabled", severity, message, fix, places, leaves)  # type: ignore[arg-type]
+    severity: Severity = "error" if within.error else "warning"
+    draft = Draft("grad-disabled", severity, message, fix, places, leaves)
     if made is not None:
         draft.box, draft.untracked = made, {made: []}
     return draft
@@ -85,6 +86,7 @@ def _too_late(facts: Facts) -> Iterator[Draft]:
     )
     if not (held or asked or late):
         return
+    wanted = held | asked
     drafts: dict[object, Draft] = {}
     for within in facts.passes:
         for value in facts.upstream(within):
@@ -99,10 +101,9 @@ def _too_late(facts: Facts) -> Iterator[Draft]:
                 )
                 draft.places[:0] = facts.at(now.producer, "required only from here on")
                 drafts.setdefault(draft.places[0], draft).leaves.append(now.leaf)
-            elif value.leaf is None and not tensor.requires_grad:
-                if id(tensor) in asked or id(tensor) in held:
-                    effect = "its `.grad` stays None"
-                    drafts.setdefault(id(tensor), _constant(facts, value, within, effect))
+            elif value.leaf is None and not tensor.requires_grad and id(tensor) in wanted:
+                draft = _constant(facts, value, within, "its `.grad` stays None")
+                drafts.setdefault(id(tensor), draft)
     yield from drafts.values()
 
 

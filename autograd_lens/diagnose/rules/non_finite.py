@@ -16,18 +16,18 @@ from autograd_lens.diagnose.drafts import Draft, listing, op_name, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below, targets_of
 from autograd_lens.diagnose.terms import base_name
-from autograd_lens.graph.findings import Place
+from autograd_lens.graph.findings import Place, Severity
 
-_BEFORE = (
-    "Keep such values out of its input; masking its result afterwards leaves the gradient NaN."
-)
+_BEFORE = "Keep such values out of its input; a mask on its result leaves the gradient NaN."
+_GUARD = "Guard the input too: `torch.where(ok, f(torch.where(ok, x, 1.0)), other)`."
 _FIXES = {
     ("log", "log2", "log10", "log1p", "xlogy"): (
         "Keep its input above zero with `clamp_min(1e-12)`; after a softmax or a sigmoid, "
         "use `log_softmax` or `logsigmoid`."
     ),
-    ("sqrt", "rsqrt", "pow", "std", "norm", "hypot", "atan2"): (
-        "Keep its input away from zero: add a small constant before it, as in `(x + 1e-12).sqrt()`."
+    ("sqrt", "rsqrt", "pow"): "Keep its input above zero, as in `x.clamp_min(1e-12).sqrt()`.",
+    ("std", "norm", "hypot", "atan2"): (
+        "Keep its input away from zero with a small constant, as in `(x.var() + 1e-12).sqrt()`."
     ),
     ("div", "truediv", "rtruediv", "rdiv", "reciprocal"): (
         "Keep the divisor away from zero, as in `x / d.clamp_min(1e-12)`, before any `where`."
@@ -88,33 +88,49 @@ def _backward(facts: Facts, within: Pass) -> Draft | None:
         sent = within.outgoing.get(node, ())
         ends = node.is_leaf or node in wanted or (within.error and node not in within.outgoing)
         onward = zip(node.edges, sent, strict=False)
-        if ends or any(target in harmful and _is_bad(kept) for (target, _), kept in onward):
-            if _got_bad(within, node) or node not in within.incoming or not ends:
+        if ends:
+            if _got_bad(within, node) or node not in within.incoming:
                 harmful.add(node)
+        elif any(target in harmful and _is_bad(kept) for (target, _), kept in onward):
+            harmful.add(node)
     sending = set(bad)
-    node = next((each for each in signal.order if each in harmful and each in sending), None)
-    if node is None:
+    births = [each for each in signal.order if each in harmful and each in sending]
+    if not births:
         return None
+    node = births[0]
     branch = [each for each in below(targets_of(node)) if each in harmful]
     leaves = [each.leaf for each in branch if each.leaf]
     kept = next(each for each in within.outgoing[node] if each and _is_bad(each))
     op, call = node.op, op_name(node.op, f"`{node.name}`")
-    reaches = f", and it reaches {listing(leaves)}" if leaves else ""
+    reaches = f", which reaches {listing(leaves)}" if leaves else ""
     places, fix = facts.at(op, "born here, in backward"), _fix(op)
     used = [value for value in (*op.sources, *op.outputs) if _is_bad(value.kept)] if op else []
     if used:
         born = _birth(facts, used[0])
-        message = f"{_born_clause(born)}; the loss stays finite, but the backward of {call} "
-        message += f"carries it into the gradient{f' of {listing(leaves)}' if leaves else ''}."
+        mask = _masker(facts, within, born)
+        message = f"{_born_clause(born)}; {op_name(mask, 'the loss')} leaves that out, but the "
+        message += f"backward of {call} still computes with it and makes {_kinds(kept)}{reaches}."
         origin = _origin_places(facts, born)
         computed = born.producer is not None and base_name(born.producer) in _KNOWN
         places = [*origin[:1], *places, *origin] if computed else [*places, *origin]
+        places += facts.at(mask, "left out here")[:1]
         fix = _fix(born.producer) if computed else _BEFORE
+        if computed and mask is not None and base_name(mask) == "where":
+            fix = f"{_GUARD} Or: {fix[0].lower()}{fix[1:]}"
     else:
         message = f"The backward of {call} makes {_what(kept)}{_inputs_at(op, kept)}{reaches}."
         places += _input_places(facts, op)
-    severity = "warning" if within.guessed else "error"
+    severity: Severity = "warning" if within.guessed else "error"
     return Draft("non-finite", severity, message, fix, places, leaves, node, [node, *branch])
+
+
+def _masker(facts: Facts, within: Pass, born: Value) -> Op | None:
+    """The first call on the way to the loss whose result is finite again."""
+    upstream = facts.upstream(within)
+    tainted = facts.flow.downstream([born], lambda value: value in upstream and _is_bad(value.kept))
+    results = (each for value in tainted for each in facts.flow.children(value))
+    clean = (each for each in results if each in upstream and each not in tainted)
+    return next((each.producer for each in clean if each.is_float), None)
 
 
 _KNOWN = {name for names in _FIXES for name in names}
@@ -184,10 +200,15 @@ def _input_places(facts: Facts, op: Op | None) -> list[Place | None]:
     return places
 
 
+def _kinds(kept: Kept) -> str:
+    counts = (("NaN", kept.summary.nans), ("Inf", kept.summary.infs)) if kept.summary else ()
+    return " and ".join(name for name, count in counts if count)
+
+
 def _what(kept: Kept) -> str:
     summary = kept.summary
     assert summary is not None
-    kinds = " and ".join(name for name, n in (("NaN", summary.nans), ("Inf", summary.infs)) if n)
+    kinds = _kinds(kept)
     if summary.count == 1:
         return kinds
     text = f"{kinds} in {summary.nans + summary.infs} of {summary.count} elements"

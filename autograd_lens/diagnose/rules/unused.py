@@ -10,6 +10,7 @@ from autograd_lens.diagnose.drafts import Draft, built_place, listing, op_name, 
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below
 from autograd_lens.diagnose.terms import base_name
+from autograd_lens.graph.findings import Place
 
 _FREEZE = "If it is not meant to learn, freeze it with `requires_grad_(False)`."
 _ORDERINGS = frozenset({"gt", "ge", "lt", "le"})
@@ -94,7 +95,7 @@ def _dead_end(facts: Facts, leaves: list[Leaf], last: Op, within: Pass) -> Draft
 def _idle(facts: Facts, leaves: list[Leaf], within: Pass) -> Draft:
     first = leaves[0]
     built = built_place(facts.recording, first.module)
-    places = [built] if built else facts.at(first.first.producer, "made here")
+    places: list[Place | None] = [built] if built else facts.at(first.first.producer, "made here")
     users = [op for value in facts.values_of.get(first, ()) for op in facts.flow.users[value]]
     reads = [op for op in users if not any(value.leaf is first for value in op.outputs)]
     message = f"The forward pass never uses {listing(leaves)}."
@@ -155,7 +156,12 @@ def _branching(facts: Facts, leaves: list[Leaf]) -> Draft | None:
     after = facts.flow.downstream(v for leaf in leaves for v in facts.values_of.get(leaf, ()))
     for op in facts.trips.escapes:
         test = op.inputs[0].producer
-        if op.name == "__bool__" and op.inputs[0] in after and test and base_name(test) in _ORDERINGS:
+        if (
+            op.name == "__bool__"
+            and op.inputs[0] in after
+            and test
+            and base_name(test) in _ORDERINGS
+        ):
             message = (
                 f"{op_name(test)} only decides a Python branch, which has no gradient, "
                 f"so none reaches {listing(leaves)}."

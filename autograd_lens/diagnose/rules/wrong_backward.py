@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from autograd_lens.backward.check import check_node
 from autograd_lens.backward.check_records import Check
 from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.recording import Recording
 from autograd_lens.capture.sources import is_library_file, locate
 from autograd_lens.diagnose.drafts import Draft, place
 from autograd_lens.diagnose.facts import Facts
@@ -35,16 +36,23 @@ def wrong_backward(facts: Facts) -> Iterator[Draft]:
             continue
         tried[key] += 1
         check = check_node(node, _used_slots(facts, node))
-        if check.status == "disagrees":
+        if check.status in ("unavailable", "random"):
+            facts.recording.note(f"`{node.function.__name__}` was not checked. {check.message}")
+        elif check.status == "disagrees":
             drafts[node.function] = _draft(facts, node, check, returns)
     yield from drafts.values()
 
 
-def _used_slots(facts: Facts, node: LiveNode) -> list[int] | None:
+def unchecked_functions(recording: Recording) -> list[str]:
+    nodes = {n.function: n for each in recording.passes for n in each.nodes if n.is_custom}
+    return [f"`{function.__name__}`" for function, node in nodes.items() if _return_places(node)]
+
+
+def _used_slots(facts: Facts, node: LiveNode) -> list[int]:
     """The outputs that got a gradient. A backward may rightly ignore the others."""
     arrived = (each.incoming.get(node, ()) for each in facts.recording.passes)
     slots = {slot for gradients in arrived for slot, kept in enumerate(gradients) if kept}
-    return sorted(slots) or None
+    return sorted(slots)
 
 
 def _draft(facts: Facts, node: LiveNode, check: Check, returns: list[Place | None]) -> Draft:

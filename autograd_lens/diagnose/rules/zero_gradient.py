@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
-from autograd_lens.diagnose.drafts import Draft, listing, op_name, value_name
+from autograd_lens.diagnose.drafts import Draft, listing
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import is_all_zero
-from autograd_lens.diagnose.signal import below, count_of, is_offset
+from autograd_lens.diagnose.signal import below, count_of, is_offset, is_opaque
 from autograd_lens.diagnose.terms import terms_of
 from autograd_lens.diagnose.zero_causes import Cause, cause_of, is_flat, zero_factor
 from autograd_lens.diagnose.zeroed import Stop, dead_leaves, fill, stops_of
@@ -44,7 +44,9 @@ def zero_gradient(facts: Facts) -> Iterator[Draft]:
     for draft, cause in drafts.values():
         draft.message = f"{cause.what}, so no real gradient reaches {listing(draft.leaves)}."
         if draft.severity == "note":
-            draft.message = f"The gradient of {listing(draft.leaves)} is zero, which is fine: "
+            draft.message = (
+                f"The gradient of {listing(draft.leaves)} is zero, which looks harmless: "
+            )
             draft.message += f"{cause.what}."
         yield draft
     told = {draft.box for draft, _ in drafts.values()}
@@ -93,6 +95,8 @@ def _excuse(facts: Facts, stop: Stop, dead: dict[Leaf, Pass]) -> str:
     learns = any(node.is_leaf for node in signal.alive)
     if not learns:
         return ""
+    if stop.link and is_opaque(stop.node):
+        return f"it ends inside `{stop.node.name}`, where the lens cannot look, and others learn"
     if _is_redundant_bias(stop):
         return "a shift that all elements share changes nothing, as before a softmax or a norm"
     zero = zero_factor(stop)
@@ -129,9 +133,9 @@ def _moved_before(stop: Stop) -> str:
     within = stop.signal.within
     others_learn = any(node.is_leaf for node in stop.signal.alive)
     exact = all(stop.signal.norms[node] == 0 for node in stop.branch if node.is_leaf)
-    if within.step and exact and all(leaf.moved for leaf in stop.leaves):
-        if others_learn or all(map(is_all_zero, within.losses)):
-            return "other steps of the loop brought a gradient"
+    calm = others_learn or all(map(is_all_zero, within.losses))
+    if within.step and exact and calm and all(leaf.moved for leaf in stop.leaves):
+        return "other steps of the loop brought a gradient"
     return ""
 
 
@@ -185,6 +189,5 @@ def _zero_seed(facts: Facts, within: Pass) -> Iterator[Draft]:
             message = "The gradient given to `backward` is all zeros, and so is every other."
             fix = "Pass a gradient that is not zero, such as `torch.ones_like(output)`."
             places = [facts.pass_place(within)]
-            yield Draft(
-                "zero-gradient", "warning", message, fix, places, leaves, within.roots[0][0]
-            )
+            root = within.roots[0][0]
+            yield Draft("zero-gradient", "warning", message, fix, places, leaves, root)
