@@ -1,0 +1,136 @@
+"""Runs each lesson in a kernel of its own, then tries answers to its exercise."""
+
+import re
+
+# Builds the font cache, which on a new machine the first kernel would announce on stderr.
+import matplotlib.font_manager  # noqa: F401
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.lessons.reading import FOLDER, LESSONS, has_tag, read, solution, tagged
+
+VIEW = "application/vnd.autograd-lens.view+json"
+
+# Likely mistakes, as edits of the solution, each with a piece of the hint that it should get.
+MISTAKES = {
+    "01-tour": [
+        ("grad_difference + grad_square", "grad_square", "Two paths"),
+        (", -grad_difference", ", grad_difference", "minus sign"),
+        (", -grad_difference", "", "two numbers"),
+    ],
+    "02-resize": [
+        ("rows.T @ grad @ columns", "rows.T @ grad", "shape"),
+        ("rows.T @ grad @ columns", "rows.pinverse() @ grad @ columns.pinverse().T", "transposes"),
+    ],
+    "03-backward-by-hand": [
+        ("grad_direct + ", "", "Add them"),
+        ("grad_direct + grad_through_tanh", "skip.node(bent).call(grad_bent)", "tuple"),
+    ],
+    "04-grid-sample": [
+        ("floor()", "round().clamp(max=2)", "the values are"),
+        ("positions - left", "positions.detach() - left", "gradient of positions"),
+    ],
+    "05-pooling": [
+        ("height // 2, 2, width // 2, 2).amax(dim=(1, 3)", "2, 2, 2, 3).amax(dim=(0, 1)", "Split"),
+        ("image.reshape", "0 * image[::2, ::2] + image.detach().reshape", "gradient is not"),
+    ],
+    "06-masks-and-indices": [
+        ("x.clamp(-1, 1)", "x", "gradient should be"),
+        (".detach()", "", "gradient should be"),
+        ("x.sign()", "x.round()", "should be signs"),
+    ],
+    "07-nans-and-in-place": [
+        ("harmless.log()", "harmless.log().detach()", "should still be"),
+        ("torch.where(p > 0, p, 1.0)", "p + 0.1", "is 0.5623"),
+    ],
+    "08-custom-function": [
+        ("grad * a / r", "a / r", "did not use grad"),
+        ("grad * b / r", "grad * b", "for b is wrong"),
+    ],
+    "09-deep-networks": [
+        (".tanh()", ".sigmoid()", "the ratio is"),
+        (".tanh()", "", "one linear map"),
+    ],
+}
+
+
+def printed(cell, stream="stdout"):
+    return "".join(output.text for output in cell.outputs if output.get("name") == stream)
+
+
+class Session:
+    """A lesson that has run from top to bottom, and whose kernel is still alive."""
+
+    def __init__(self, name, client):
+        self.name, self.client, self.notebook = name, client, client.nb
+        self.cells = [cell for cell in self.notebook.cells if cell.cell_type == "code"]
+        for index, cell in enumerate(self.notebook.cells):
+            client.execute_cell(cell, index)
+
+    def verdict_on(self, answer):
+        for source in (answer, tagged(self.notebook, "check").source):
+            cell = nbformat.v4.new_code_cell(source)
+            self.notebook.cells.append(cell)
+            self.client.execute_cell(cell, len(self.notebook.cells) - 1)
+        return printed(cell)
+
+
+@pytest.fixture(scope="module", params=LESSONS)
+def session(request, tmp_path_factory):
+    client = NotebookClient(read(request.param), timeout=300, startup_timeout=300)
+    client.reset_execution_trackers()
+    with client.setup_kernel(cwd=tmp_path_factory.mktemp(request.param)):
+        yield Session(request.param, client)
+
+
+def test_only_the_cells_that_are_meant_to_fail_raise(session):
+    for cell in session.cells:
+        errors = [output.ename for output in cell.outputs if output.output_type == "error"]
+        assert errors == ["RuntimeError"] * has_tag(cell, "raises-exception"), cell.source
+        assert not printed(cell, "stderr"), cell.source
+
+
+def test_every_traced_cell_shows_a_lens(session):
+    traced = [cell for cell in session.cells if cell.source.startswith("%%autograd_lens")]
+    assert traced
+    for cell in traced:
+        assert any(VIEW in output.get("data", {}) for output in cell.outputs), cell.source
+
+
+def test_an_unsolved_exercise_says_so(session):
+    assert "Not solved yet" in printed(tagged(session.notebook, "check"))
+
+
+def test_the_solution_is_accepted(session):
+    assert session.verdict_on(solution(session.notebook)).startswith("Correct")
+
+
+def test_a_wrong_answer_gets_its_hint(session):
+    right = solution(session.notebook)
+    for old, new, hint in MISTAKES[session.name]:
+        assert old in right
+        verdict = session.verdict_on(right.replace(old, new))
+        assert verdict.startswith("Not quite") and hint in verdict, new
+
+
+def test_every_lesson_is_found():
+    assert list(MISTAKES) == LESSONS
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_a_lesson_is_stored_unrun_and_asks_for_predictions(lesson):
+    notebook = read(lesson)
+    nbformat.validate(notebook)
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    assert "widgets" not in notebook.metadata
+    text = "\n".join(cell.source for cell in notebook.cells)
+    assert text.count("**Predict:**") == text.count("<summary>Answer</summary>") >= 3
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_a_lesson_needs_only_public_names_and_its_neighbours(lesson):
+    text = "\n".join(cell.source for cell in read(lesson).cells)
+    assert not re.findall(r"\._[a-z]\w*|autograd_lens\.\w+|from autograd_lens", text)
+    for target in re.findall(r"\[\d\. [^\]]+\]\(([^)]+)\)", text):
+        assert (FOLDER / target).is_file()
