@@ -190,6 +190,15 @@ class Trace:
     def _recording(self) -> Recording | None:
         return None if self._records else self._open().recording
 
+    def _discard(self) -> None:
+        """``close``, without first analysing a trace that nobody has looked at."""
+        if self._unanalysed is None:
+            self.close()
+            return
+        self._unanalysed.release()
+        self._unanalysed = None
+        self._records = (Graph(notes=["This trace was freed when its cell ran again."]), [])
+
     def _verdict(self) -> str:
         return reach.verdict(self._graph, self.findings)
 
