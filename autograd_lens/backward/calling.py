@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from autograd_lens.backward.ordering import propagate
-from autograd_lens.backward.rerun import rebuild
+from autograd_lens.backward.rerun import can_rerun, rebuild
 from autograd_lens.backward.sandbox import Sandbox, sandboxed
 from autograd_lens.backward.seeds import check_gradients, filled, ones_for
 from autograd_lens.capture.flow import version_of
@@ -88,10 +88,9 @@ def prepared(node: LiveNode, attached: bool = False) -> Iterator[Any]:
         )
     except RuntimeError:
         usable = False
-    if not usable and node.op is not None and node.op.func is not None:
-        if node.op.name not in ("backward", "grad"):
-            yield rebuild(node, attached)
-            return
+    if not usable and can_rerun(node.op):
+        yield rebuild(node, attached)
+        return
     if not usable:
         _check_nothing_newer(node)
     with ExitStack() as stack:
@@ -182,7 +181,7 @@ def _inner_backward(roots: list[Tensor], seeds: list[Tensor | None]) -> list[tup
 
 
 def _as_the_engine(node: LiveNode, raw: Tensors, create_graph: bool) -> Tensors:
-    results = []
+    results: list[Tensor | None] = []
     for (target, slot), gradient in zip(node.edges, raw, strict=True):
         expected = target.expected[slot] if target else None
         if expected is None or gradient is None:

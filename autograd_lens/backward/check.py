@@ -81,6 +81,9 @@ class _Comparison:
         outputs = [results[position] for position in self._positions]
         self._twin = walk([outputs[0].grad_fn], {})[0]
         self._twin.op = live.op if live.is_custom else None
+        shapes = ([slot and slot.shape for slot in node.expected] for node in (live, self._twin))
+        if not live.is_custom and next(shapes) != next(shapes):
+            raise _AnotherOperatorError
         self._outputs = [dense(output) for output in outputs]
         self._generator = torch.Generator().manual_seed(0)
         self._weights = [
@@ -115,7 +118,8 @@ class _Comparison:
             is_random=self._forward.is_random,
             precision=self._forward.inputs[0].real.dtype,
             unchecked=len(edges) - len(inputs),
-            drift=0.0 if self._forward.is_random else self._drift(sent),
+            made_up=self._forward.made_up,
+            drift=self._drift(sent),
         )
 
     def _evaluate(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -188,8 +192,8 @@ class _Comparison:
 
     def _drift(self, rebuilt: Tensors) -> float:
         """How far the recorded node is from the rebuilt one, relative to the largest gradient."""
-        if self._live.is_copy_slices:
-            return 0.0  # Calling it rebuilds it too.
+        if self._live.is_copy_slices or self._forward.is_random or self._forward.made_up:
+            return 0.0
         grads = [
             None if one is None or grad is None else grad.to(one.dtype)
             for one, grad in zip(ones_for(self._live), self._grads, strict=True)

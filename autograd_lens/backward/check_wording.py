@@ -31,6 +31,7 @@ def conclude(
     is_random: bool,
     precision: torch.dtype,
     unchecked: int,
+    made_up: tuple[str, ...],
     drift: float,
 ) -> Check:
     probes = sum(len(each.verdicts) for each in inputs)
@@ -49,8 +50,8 @@ def conclude(
     elif kinks:
         status = "kink"
         sentences = [
-            f"At {kinks} of {counted(probes, 'probed element')} the forward has a kink, a jump or "
-            "the edge of its domain. It has no derivative there, and the node sends a convention."
+            f"At {kinks} of {counted(probes, 'probed element')} the forward has a kink or a jump, "
+            "or leaves its domain. It has no derivative there, and the node sends a convention."
         ]
         if kinks < probes:
             sentences.append(f"The others agree, to {error}.")
@@ -65,6 +66,11 @@ def conclude(
         sentences.insert(0, "The forward draws random numbers; the check held one draw fixed.")
     if precision != torch.float64:
         sentences.append("It does not run in float64, so errors below 2% go unnoticed.")
+    if made_up:
+        sentences.append(
+            f"The lens doesn't have the real {' and '.join(made_up)}, so it checked the operator "
+            "on made-up values."
+        )
     if unchecked:
         sentences.append(f"{counted(unchecked, 'further input')} went unchecked.")
     if live.side_edges:

@@ -85,7 +85,7 @@ def _write(live: LiveNode, grads: list[Tensor | None]) -> Code:
     writer = CodeWriter(log, grads, known)
     code = Code(writer.write(name, results, input_names(live)))
     code.name, code.saved = name, writer.saved
-    code.operators = tuple(dict.fromkeys(call.name for call in writer.calls))
+    code.operators = writer.operators
     return code
 
 

@@ -21,13 +21,13 @@ _RESERVED = {"torch", "aten", "float", "complex", "ValueError", *keyword.kwlist}
 
 
 class CodeWriter:
-    """After ``write``, ``saved`` has the function's keyword arguments and ``calls`` its calls."""
+    """After ``write``, ``saved`` has the function's keyword arguments."""
 
     def __init__(
         self, log: OperatorLog, grads: Sequence[Tensor | None], known: Mapping[str, Tensor]
     ) -> None:
         self.saved: dict[str, Tensor] = {}
-        self.calls: list[OperatorCall] = []
+        self._calls: list[OperatorCall] = []
         self._log = log
         self._grads = grads
         self._known = known
@@ -43,9 +43,9 @@ class CodeWriter:
         ]
         for result, label in zip(results, labels, strict=True):
             self._wanted.setdefault(id(result), f"grad_{label}")
-        self.calls = self._needed_calls(results)
+        self._calls = self._needed_calls(results)
         self._inherit_wanted_names()
-        body = [line for call in self.calls for line in self._statements(call)]
+        body = [line for call in self._calls for line in self._statements(call)]
         returned = [self._expression(result) for result in results]
         body.append(
             f"return ({returned[0]},)" if len(returned) == 1 else f"return ({', '.join(returned)})"
@@ -55,6 +55,10 @@ class CodeWriter:
         lines = [*self._shapes(), *self._preparation(), *body]
         preamble = ["import torch", "", "aten = torch.ops.aten", "", ""]
         return "\n".join([*preamble, head, *(f"    {line}" for line in lines), ""])
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(call.name for call in self._calls if call.name not in _ALIASES))
 
     def _needed_calls(self, results: Sequence[Tensor | None]) -> list[OperatorCall]:
         """The calls that the results depend on, and those that read a number off the gradient."""
@@ -82,7 +86,7 @@ class CodeWriter:
         return needed[::-1]
 
     def _inherit_wanted_names(self) -> None:
-        for call in reversed(self.calls):
+        for call in reversed(self._calls):
             if call.name in _ALIASES and id(call.result) in self._wanted:
                 self._wanted.setdefault(id(call.args[0]), self._wanted[id(call.result)])
 
@@ -168,8 +172,8 @@ class CodeWriter:
 
     def _preparation(self) -> list[str]:
         """Protects arguments from writes, and gives gradients the strides that were logged."""
-        written = {memory_of(tensor) for call in self.calls for tensor in call.written}
-        strided = any(_NEEDS_STRIDES.match(call.name) for call in self.calls)
+        written = {memory_of(tensor) for call in self._calls for tensor in call.written}
+        strided = any(_NEEDS_STRIDES.match(call.name) for call in self._calls)
         lines = {}
         for grad in tensors_in(self._grads):
             name = self._names[id(grad)]
@@ -177,7 +181,7 @@ class CodeWriter:
                 lines[name] = f"{name} = {name}.clone(memory_format=torch.contiguous_format)"
             elif strided and grad.layout == torch.strided:
                 lines[name] = f"{name} = {name}.contiguous()"
-        for tensor in tensors_in([(call.args, call.kwargs) for call in self.calls]):
+        for tensor in tensors_in([(call.args, call.kwargs) for call in self._calls]):
             name = self._names[id(tensor)]
             if name in self.saved and memory_of(tensor) in written:
                 lines[name] = f"{name} = {name}.clone()"

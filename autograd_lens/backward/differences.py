@@ -58,6 +58,8 @@ class Differences:
     def judge(self, position: int) -> tuple[Verdict, float]:
         """The verdict on one element, and the numeric derivative that it rests on."""
         claimed = float(self._claimed[position])
+        if not math.isfinite(claimed) and not all(y.isfinite().all() for y in self._outputs):
+            return "kink", math.nan  # The forward isn't finite either.
         value = abs(float(self._point.reshape(-1)[position]))
         direction = torch.zeros_like(self._claimed)
         direction[position] = 1

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 
@@ -17,7 +18,7 @@ class Rule:
     forward: str
     backward: str
     remark: str = ""
-    when: dict[str, object] = field(default_factory=dict)
+    when: Mapping[str, object] = field(default_factory=dict)
     """The values that saved arguments must have for the rule to hold."""
 
 
@@ -31,7 +32,7 @@ _CLASSES = "w is 1 without class weights, and 0 for ignore_index."
 _LOSS_ARGUMENTS = "x=self t=target"
 _MEAN, _SUM = {"reduction": "mean"}, {"reduction": "sum"}
 _COUNT = "N is the number of elements."
-_NORMALISE = "mu = sum(x[j], j) / N; sigma = sqrt(sum((x[j] - mu)**2, j) / N + eps); "
+_NORMALISE = "mu = sum(x[j], j) / N; v = sum((x[j] - mu)**2, j) / N; sigma = sqrt(v + eps); "
 _RESIZES = (
     "UpsampleNearest1D0 UpsampleNearest2D0 UpsampleNearest3D0 UpsampleNearestExact1D0 "
     "UpsampleNearestExact2D0 UpsampleNearestExact3D0 UpsampleLinear1D0 UpsampleBilinear2D0 "
@@ -148,7 +149,7 @@ RULES = (
     Rule(
         "LinalgVectorNorm0",
         _X,
-        "y = sqrt(sum(x[j]**2, j))",
+        "S = sum(x[j]**2, j); y = sqrt(S)",
         "d.x[i] = g * (x[i] / y)",
         f"At y = 0 torch gives 0. {_ALONG}",
         {"ord": 2},

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from autograd_lens.backward.calling import run_node
 from autograd_lens.backward.comparing import dense, same_but_for_rounding
+from autograd_lens.backward.ordering import total_of
 from autograd_lens.backward.rerun import agrees
-from autograd_lens.backward.stepping import SteppedPass, total_of
+from autograd_lens.backward.stepping import SteppedPass
 from autograd_lens.capture.keeping import Kept, summary_of
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor
 
 from autograd_lens.backward.seeds import filled
@@ -29,8 +30,7 @@ def propagate(
     def add(node: LiveNode, slot: int, gradient: Tensor | None) -> None:
         if gradient is not None:
             buffer = buffers.setdefault(node, [None] * len(node.expected))
-            earlier = buffer[slot]
-            buffer[slot] = gradient if earlier is None else earlier + gradient
+            buffer[slot] = total_of((buffer[slot], gradient))
 
     for node, slot, seed in starts:
         expected = node.expected[slot]
@@ -41,7 +41,7 @@ def propagate(
     heapq.heapify(ready)
     while ready:
         node = heapq.heappop(ready)[2]
-        incoming = tuple(buffers.pop(node, None) or [None] * len(node.expected))
+        incoming = tuple(buffers.pop(node, [None] * len(node.expected)))
         outcome = run(node, incoming)
         yield node, incoming, outcome
         for (target, slot), gradient in zip(node.edges, outcome.gradients, strict=True):
@@ -67,3 +67,14 @@ def _dependencies(roots: list[LiveNode]) -> dict[LiveNode, int]:
                 unvisited.append(target)
             counts[target] += 1
     return counts
+
+
+def total_of(parts: Iterable[Tensor | None]) -> Tensor | None:
+    total = None
+    for part in parts:
+        if total is None or part is None:
+            total = part if total is None else total
+        else:
+            # torch adds a sparse tensor to a dense one, but not the other way round.
+            total = total + part if total.layout == torch.strided else part + total
+    return total

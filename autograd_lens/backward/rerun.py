@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,21 @@ class Rerun:
     first_sequence: int
 
 
+def can_rerun(op: Op | None) -> bool:
+    return op is not None and op.func is not None and op.name not in ("backward", "grad")
+
+
+@contextmanager
+def generators_restored(arguments: Iterable[Any]) -> Iterator[None]:
+    """Leave the user's own generators among the arguments as they were."""
+    states = {each: each.get_state() for each in arguments if isinstance(each, torch.Generator)}
+    try:
+        yield
+    finally:
+        for generator, state in states.items():
+            generator.set_state(state)
+
+
 def kept_inputs(op: Op, attached: bool = False) -> list[Tensor]:
     """A tensor for each of ``op.inputs``: new leaves, or ``attached`` to the user's graph."""
     made: dict[Value, Tensor] = {}
@@ -52,7 +68,7 @@ def kept_inputs(op: Op, attached: bool = False) -> list[Tensor]:
 
 def rerun(op: Op, inputs: list[Tensor] | None = None, autocast: bool = True) -> Rerun:
     """Repeat ``op`` on ``inputs``, one for each of ``op.inputs``, which it leaves as they are."""
-    if op.func is None or op.name in ("backward", "grad"):
+    if not can_rerun(op):
         raise UnavailableError(f"The call of {op.name} cannot be run again.")
     given = dict(zip(op.inputs, kept_inputs(op) if inputs is None else inputs, strict=True))
     setting = op.setting
@@ -60,6 +76,7 @@ def rerun(op: Op, inputs: list[Tensor] | None = None, autocast: bool = True) -> 
     with ExitStack() as stack:
         stack.enter_context(neutral_modes(grad=True))
         stack.enter_context(random_state_restored({value.device for value in op.inputs}, start))
+        stack.enter_context(generators_restored(op.arguments()))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         for value in given:
             if value in op.written or op.is_function:
@@ -98,13 +115,19 @@ def rebuild(node: LiveNode, attached: bool) -> Any:
             f"{node.name} no longer has its saved values, and running {op.name} again gives "
             "another result than it did in the trace. Trace the code again."
         )
+    return counterpart(node, again)
+
+
+def counterpart(node: LiveNode, again: Rerun) -> Any:
+    """The grad_fn that stands where ``node`` stood, in a second run of its call."""
+    assert node.op is not None
     name = node.grad_fn.name()
-    before = [each for each in nodes_made_by(op) if each.name() == name]
+    before = [each for each in nodes_made_by(node.op) if each.name() == name]
     after = [each for each in again.grad_fns if each.name() == name]
     if len(before) != len(after) or node.grad_fn not in before:
         raise UnavailableError(
-            f"{node.name} no longer has its saved values, and running {op.name} again builds "
-            "another graph than it did in the trace."
+            f"The lens has to run {node.op.name} again for {node.name}, and that builds another "
+            "graph than it did in the trace."
         )
     return after[before.index(node.grad_fn)]
 

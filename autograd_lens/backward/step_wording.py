@@ -22,7 +22,7 @@ def account(record: NodeRecord, stepped: SteppedPass, node: LiveNode) -> str:
     if node.is_leaf:
         count = len(stepped.contributions(node, 0))
         summed = f", the sum of {count} contributions" if count > 1 else ""
-        return f"{record.name} has {_size(measured(stepped.arrived(node)[0]))}{summed}."
+        return f"{record.name} received {_size(measured(stepped.arrived(node)[0]))}{summed}."
     sent = [
         f"{_size(summary)} to {edge.name}" + " (edited)" * stepped.is_edited(node, edge.index)
         for edge, summary in zip(record.inputs, stepped.summaries(node), strict=False)
@@ -68,4 +68,6 @@ def _size(summary: Summary | None) -> str:
         return "NaN" if summary.nans else "Inf"
     if summary.count == 1:
         return format_number(summary.mean)
-    return "zeros" if summary.state == "zero" else f"norm {format_number(summary.norm)}"
+    return (
+        "zeros" if summary.state == "zero" else f"a gradient of norm {format_number(summary.norm)}"
+    )

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from autograd_lens.backward.calling import Outcome, Tensors, run_node
-from autograd_lens.backward.ordering import Start, propagate
+from autograd_lens.backward.ordering import Start, propagate, total_of
 from autograd_lens.backward.step_records import Contribution, State
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.capture.nodes import Expected, LiveNode
@@ -141,17 +140,6 @@ def identity_route(node: LiveNode) -> tuple[int, int, Expected] | None:
             if output is not None and expected is not None and expected.shape == output.shape:
                 return slot, index, expected
     return None
-
-
-def total_of(parts: Iterable[Tensor | None]) -> Tensor | None:
-    total = None
-    for part in parts:
-        if total is None or part is None:
-            total = part if total is None else total
-        else:
-            # torch adds a sparse tensor to a dense one, but not the other way round.
-            total = total + part if total.layout == torch.strided else part + total
-    return total
 
 
 def measured(tensor: Tensor | None) -> Summary | None:

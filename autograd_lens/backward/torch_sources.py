@@ -42,7 +42,7 @@ def packaged_entries(path: str) -> list[tuple[int, dict[str, Any]]]:
         raise UnavailableError(
             f"This build of torch lacks torchgen/packaged/{path}. The official wheels have it."
         )
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(file.read_text(encoding="utf-8"))
+    loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(file.read_text(encoding="utf-8"))
     try:
         return [
             (node.start_mark.line + 1, loader.construct_object(node, deep=True))

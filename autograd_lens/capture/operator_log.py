@@ -103,13 +103,15 @@ class ForwardLog(_Log):
         devices = {tensor.device for tensor in tensors} | {kwargs.get("device")} - {None}
         may_draw = torch.Tag.nondeterministic_seeded in func.tags
         before = random_state(devices) if may_draw else {}
+        own = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator)]
+        own_before = [generator.get_state() for generator in own]
         sequence = next_sequence_number() - 1
         wanted = self._copies and any(tensor.requires_grad for tensor in tensors)
         copied = _copied(OperatorCall(func, args, kwargs, None)) if wanted else None
         result = func(*args, **kwargs)
         if may_draw:
-            after = random_state(devices)
-            self.drew |= any(not torch.equal(before[device], after[device]) for device in before)
+            after = [*random_state(devices).values(), *(each.get_state() for each in own)]
+            self.drew |= not all(map(torch.equal, [*before.values(), *own_before], after))
         if copied:
             self.calls.append(ForwardCall(*copied, sequence, before, self.drew))
         return result
@@ -131,6 +133,18 @@ def _copied(call: OperatorCall) -> tuple[OperatorCall, list[Tensor], tuple[Any, 
 
     args, kwargs = map_tensors(copy, (args, call.kwargs))
     return OperatorCall(call.operator, args, kwargs, None), differentiable, view
+
+
+def aten_operator(name: str) -> Any:
+    """The overload called ``mul.Tensor``, or ``exp``."""
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def parameters_of(operator: Any) -> list[tuple[str, str, bool]]:
+    """Each parameter's name, its type, and whether it lacks a default."""
+    parameters = operator._schema.arguments
+    return [(each.name, str(each.type), not each.has_default_value()) for each in parameters]
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:

@@ -129,7 +129,7 @@ def check(lens: LensWidget, node: int) -> CheckView:
     result = target.check()
     inputs = [
         CheckedInput(
-            name=target.inputs[checked.index].name,
+            name=" = ".join(dict.fromkeys((checked.name, target.inputs[checked.index].name))),
             size=math.prod(checked.shape),
             probes=[
                 Probe(element=_subscript(at), analytic=analytic, numeric=numeric, verdict=verdict)

@@ -80,7 +80,14 @@ def test_awkward_but_correct_nodes_agree(function, x):
 
 @pytest.mark.parametrize(
     ("function", "x"),
-    [(torch.relu, 0.0), (torch.abs, 0.0), (torch.floor, 1.0), (torch.sqrt, 0.0), (torch.max, 2.5)],
+    [
+        (torch.relu, 0.0),
+        (torch.abs, 0.0),
+        (torch.floor, 1.0),
+        (torch.sqrt, 0.0),
+        (torch.sqrt, -1.0),
+        (torch.max, 2.5),
+    ],
 )
 def test_a_kink_is_no_failure(function, x):
     check = traced_node(function, at(x, 2.5)).check()
@@ -164,11 +171,22 @@ def test_a_saved_tensor_that_changed_behind_torchs_back_is_mentioned():
     assert "The recorded one differs" in trace.node(y).check().message
 
 
+def test_a_graph_from_outside_the_trace_is_checked_from_what_its_nodes_saved():
+    net = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Tanh(), nn.Flatten(), nn.Linear(8, 3))
+    trace = al.explore(F.cross_entropy(net(normal(2, 1, 4, 4)), torch.tensor([0, 2])))
+    checks = {node.name: node.check() for node in trace.nodes}
+    assert {check.status for check in checks.values()} == {"agrees"}
+    assert "made-up" in checks["TanhBackward0"].message
+    assert "made-up" not in checks["NllLossBackward0"].message
+    assert al.explore(y := at(0.0, 1.0).abs()).node(y).check().status == "kink"
+    unseen = al.explore(y := custom(torch.exp, torch.mul)(normal(2))).node(y).check()
+    assert unseen.status == "unavailable" and "al.trace()" in unseen.message
+
+
 def test_what_cannot_be_run_again_says_why():
     x = normal(3, 3)
     with al.trace() as trace:
-        (slope,) = torch.autograd.grad(x.tanh().sum(), x, create_graph=True)
-        loss = slope.sum() + torch.linalg.cholesky(x @ x.T + torch.eye(3)).sum()
+        loss = torch.linalg.cholesky(x @ x.T + torch.eye(3)).sum()
         loss.backward()
     for key, words in [(x, "leaf"), ("LinalgCholeskyExBackward0", "symmetric")]:
         check = trace.node(key).check()

@@ -9,6 +9,7 @@ from tests.backward.helpers import custom, normal, traced_node
 
 def test_the_code_of_bicubic_interpolation_is_its_one_operator():
     code = traced_node(lambda x: F.interpolate(x, 4, mode="bicubic"), normal(1, 1, 8, 8)).code()
+    assert code.operators == ("aten.upsample_bicubic2d_backward.default",)
     assert code.splitlines()[-4:] == [
         "def upsample_bicubic2d_backward(grad):",
         "    # grad: float32 [1, 1, 4, 4]",

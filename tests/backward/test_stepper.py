@@ -199,6 +199,15 @@ def test_parameters_inside_a_checkpoint_get_their_gradient(reentrant):
     assert not any(change.changed for change in stepper.compare())
 
 
+def test_a_sparse_and_a_dense_gradient_meet():
+    table = torch.ones(3, 2, requires_grad=True)
+    loss = table.sum() + F.embedding(torch.tensor([1]), table, sparse=True).sum()
+    stepper = al.explore(loss).stepper()
+    stepper.run()
+    assert stepper.grad(table).tolist() == [[1, 1], [2, 2], [1, 1]]
+    assert not stepper.compare()[0].changed
+
+
 def test_a_root_inside_the_graph_and_one_output_of_several():
     x = leaf(1.0, 2.0)
     with al.trace() as trace:

@@ -1,6 +1,6 @@
 /** A matrix as coloured cells. Zeros stay blank, so that its pattern stands out. */
+import { formatNumber } from "../lens/format";
 import { h, svg } from "../shared/dom";
-import { digits } from "./parts";
 
 const WIDTH = 340;
 const HEIGHT = 190;
@@ -52,7 +52,7 @@ export function cells(options: CellOptions): Cells {
     rules(columns, dx, (x) => `M${x} 0V${height}`) + rules(rows, dy, (y) => `M0 ${y}H${width}`);
 
   const frame = svg("rect", { class: "al-nv-frame" });
-  const range = largest ? `Red is positive, blue negative, up to ${digits(largest, 3)}` : "";
+  const range = largest ? `Red is positive, blue negative, up to ${formatNumber(largest, 3)}` : "";
   const caption = h("div", { class: "al-muted al-nv-caption" }, range);
   const under = ({ clientX, clientY }: MouseEvent): [number, number] => {
     const box = picture.getBoundingClientRect();
@@ -96,6 +96,5 @@ export function cells(options: CellOptions): Cells {
 }
 
 function short(value: number): string {
-  const text = digits(value, 2).replace(/^(-?)0\./, "$1.");
-  return text.length > 5 ? digits(value, 1).replace(/^(-?)0\./, "$1.") : text;
+  return formatNumber(value, 2).replace(/^(-?)0\./, "$1.");
 }

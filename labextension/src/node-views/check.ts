@@ -1,11 +1,12 @@
 /** The Check tab: a node beside finite differences. */
 import type { CheckedInput, CheckView, Probe } from "../generated/node_views";
+import { formatCount, formatNumber } from "../lens/format";
+import { fillWhenReady, hint } from "../lens/parts";
 import type { TabContext } from "../lens/tabs";
 import { errorBox } from "../shared/controls";
 import { h } from "../shared/dom";
 import { loadPlotly } from "../shared/plotly";
 import { onThemeChange, token } from "../shared/theme";
-import { digits, outlet, remark, section } from "./parts";
 
 const HEADINGS = {
   agrees: "✓ Agrees",
@@ -25,13 +26,12 @@ const MOST_ROWS = 5;
 export function renderCheck(panel: HTMLElement, context: TabContext): void {
   const result = h("div", { role: "region", "aria-label": "Check result", "aria-live": "polite" });
   const plot = h("div", { class: "al-nv-plot", role: "img", "aria-label": "Error by element" });
-  const show = outlet(result);
   let inputs: CheckedInput[] = [];
   const draw = () => {
     if (plot.isConnected) plotErrors(plot, inputs, context).catch((e) => plot.after(errorBox(e)));
   };
   const run = async () => {
-    await show(async () => {
+    await fillWhenReady(result, async () => {
       const check = await context.view.request("node.check", { node: context.node.id });
       inputs = check.inputs;
       return [verdict(check), inputs.length > 0 && plot, inputs.map(comparison)];
@@ -50,9 +50,7 @@ export function renderCheck(panel: HTMLElement, context: TabContext): void {
         "div",
         { class: "al-nv-action" },
         h("button", { class: "al-button al-primary", onclick: () => void run() }, "Check"),
-        remark(
-          "Runs the forward operation again, on copies, and compares its slope with the node.",
-        ),
+        hint("Runs the forward operation again, on copies, and compares its slope with the node."),
       ),
       result,
     ),
@@ -76,8 +74,10 @@ function comparison({ name, size, probes }: CheckedInput): HTMLElement {
   const rank = (probe: Probe) => Object.keys(MARKS).indexOf(probe.verdict);
   const worst = [...probes].sort((a, b) => rank(b) - rank(a) || errorOf(b) - errorOf(a));
   const headings = ["Element", "Node", "Finite difference", "Error"];
-  return section(
-    `${name}: ${probes.length} of ${size.toLocaleString("en")} probed, worst first`,
+  return h(
+    "div",
+    { class: "al-section" },
+    h("p", {}, h("b", {}, name), `: ${probes.length} of ${formatCount(size)} probed, worst first`),
     h(
       "table",
       { class: "al-nv-numbers" },
@@ -93,9 +93,9 @@ function comparison({ name, size, probes }: CheckedInput): HTMLElement {
             "tr",
             { class: "al-mono", "data-status": probe.verdict },
             h("td", {}, probe.element),
-            h("td", {}, digits(probe.analytic, 6)),
-            h("td", {}, digits(probe.numeric, 6)),
-            h("td", {}, probe.verdict === "kink" ? "kink" : digits(errorOf(probe), 2)),
+            h("td", {}, formatNumber(probe.analytic, 6)),
+            h("td", {}, formatNumber(probe.numeric, 6)),
+            h("td", {}, probe.verdict === "kink" ? "kink" : formatNumber(errorOf(probe))),
           ),
         ),
     ),
@@ -118,7 +118,7 @@ async function plotErrors(el: HTMLElement, inputs: CheckedInput[], { view }: Tab
       x: chosen.map(({ position }) => position),
       y: chosen.map(({ probe }) => Math.max(errorOf(probe), SMALLEST_ERROR)),
       text: chosen.map(
-        ({ name, probe }) => `${plain(name)}${probe.element}: ${digits(errorOf(probe), 2)}`,
+        ({ name, probe }) => `${plain(name)}${probe.element}: ${formatNumber(errorOf(probe))}`,
       ),
       hoverinfo: "text" as const,
       marker: { symbol, color: token(el, colour), size: 6 },

@@ -1,16 +1,16 @@
 /** The Formula tab: the mathematics, torch's own formula, runnable code and the kernels. */
 import type { Equations, FormulaView, Kernel } from "../generated/node_views";
+import { fillWhenReady, hint, section } from "../lens/parts";
 import type { TabContext } from "../lens/tabs";
 import { copyButton } from "../shared/controls";
 import { type Child, h, setChildren } from "../shared/dom";
-import { outlet, remark, section } from "./parts";
 
 /** Text, or a tag and then its children. */
 type MathTree = string | MathTree[];
 
 export async function renderFormula(panel: HTMLElement, { node, view }: TabContext): Promise<void> {
   const derivative = await view.request("node.formula", { node: node.id });
-  const code = h("div", {}, remark("Running the node…"));
+  const code = h("div", {}, hint("Running the node…"));
   const kernels = h("div", {}, kernelTable(derivative.kernels));
   panel.append(
     h(
@@ -23,16 +23,16 @@ export async function renderFormula(panel: HTMLElement, { node, view }: TabConte
       kernels,
     ),
   );
-  await outlet(code)(async () => {
+  await fillWhenReady(code, async () => {
     const written = await view.request("node.code", { node: node.id });
     setChildren(kernels, kernelTable([...derivative.kernels, ...written.kernels]));
     return [
-      h("pre", { class: "al-code", tabindex: 0 }, written.source.trimEnd()),
+      listing(written.source.slice(written.source.indexOf("def "))),
       h(
         "div",
         { class: "al-row" },
         copyButton("Copy code", () => written.source),
-        remark("The trace's ", h("code", {}, written.usage), " runs it on the saved tensors."),
+        hint("The trace's ", h("code", {}, written.usage), " runs it on the saved tensors."),
       ),
     ];
   });
@@ -49,7 +49,7 @@ function mathematics({ forward, backward, legend }: Equations): HTMLElement {
     "Mathematics",
     lines(forward, "forward"),
     lines(backward, "backward"),
-    remark(legend),
+    hint(legend),
   );
 }
 
@@ -68,10 +68,9 @@ function mathElement(tree: MathTree): Node {
 function definition({ schema, formulas, source, origin, url, helpers }: FormulaView): Child {
   const place = url ? link(origin, url) : origin;
   if (source) {
-    const text = h("pre", { class: "al-code", tabindex: 0 }, source.trimEnd());
-    return section("Source", text, remark(place));
+    return section("Source", listing(source), hint(place));
   }
-  if (!schema) return remark(place);
+  if (!schema) return hint(place);
   return section(
     "In PyTorch",
     h(
@@ -80,11 +79,20 @@ function definition({ schema, formulas, source, origin, url, helpers }: FormulaV
       h("div", { class: "al-muted" }, schema),
       Object.entries(formulas).map(([name, text]) => h("div", {}, h("b", {}, `${name}: `), text)),
     ),
-    remark(
+    hint(
       place,
       Object.entries(helpers).map(([name, search]) => [" · ", link(name, search)]),
     ),
   );
+}
+
+/** Long lines wrap under their own start, since the panel is narrow. */
+function listing(source: string): HTMLElement {
+  const line = (text: string) => {
+    const hang = `${text.length - text.trimStart().length + 2}ch`;
+    return h("div", { style: `padding-left: ${hang}; text-indent: -${hang}` }, `${text}\n`);
+  };
+  return h("pre", { class: "al-code" }, source.trimEnd().split("\n").map(line));
 }
 
 function kernelTable(kernels: Kernel[]): Child {

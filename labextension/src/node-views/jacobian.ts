@@ -1,9 +1,10 @@
 /** The Jacobian tab: what one output element touches and, for a small node, the whole matrix. */
 import type { MatrixView, Touched } from "../generated/node_views";
+import { formatNumber } from "../lens/format";
+import { fillWhenReady, hint, section } from "../lens/parts";
 import type { TabContext } from "../lens/tabs";
 import { type Child, h, setChildren } from "../shared/dom";
 import { type Cells, cells } from "./cells";
-import { digits, outlet, remark, section } from "./parts";
 
 export async function renderJacobian(panel: HTMLElement, context: TabContext): Promise<void> {
   const slots = context.node.outputs.flatMap((tensor, slot) => (tensor ? [slot] : []));
@@ -23,10 +24,9 @@ export async function renderJacobian(panel: HTMLElement, context: TabContext): P
 
 async function showOutput(body: HTMLElement, output: number, { node, view }: TabContext) {
   const shape = node.outputs[output]?.shape ?? [];
-  if (shape.includes(0)) return setChildren(body, remark("The output is empty."));
+  if (shape.includes(0)) return setChildren(body, hint("The output is empty."));
   const touched = h("div", { role: "region", "aria-label": "Touched inputs" });
   const whole = h("div");
-  const showTouched = outlet(touched);
   let matrices: Cells[] = [];
   // The middle of an image shows a whole footprint; a corner would cut it off.
   let element = shape.map((size, axis) => (axis >= shape.length - 2 ? (size - 1) >> 1 : 0));
@@ -41,9 +41,9 @@ async function showOutput(body: HTMLElement, output: number, { node, view }: Tab
   const choose = (chosen: number[]) => {
     element = chosen.map((at, axis) => Math.max(0, Math.min(shape[axis] - 1, Math.trunc(at) || 0)));
     mark();
-    return showTouched(async () => {
+    return fillWhenReady(touched, async () => {
       const inputs = await view.request("node.touches", { node: node.id, output, element });
-      return inputs.length ? inputs.map(footprint) : remark("The node sends no gradient.");
+      return inputs.length ? inputs.map(footprint) : hint("The node sends no gradient.");
     });
   };
   const fields: HTMLInputElement[] = shape.map((size, axis) =>
@@ -78,17 +78,18 @@ async function showOutput(body: HTMLElement, output: number, { node, view }: Tab
     whole,
   );
   await choose(element);
-  await outlet(whole)(async () => {
+  await fillWhenReady(whole, async () => {
     const views = await view.request("node.jacobian", { node: node.id, output });
     matrices = views.map((each) => matrix(each, (row) => void choose(unravel(row, shape))));
     mark();
-    if (!views.length) return remark("The whole Jacobian is too large to draw.");
-    return views.map(({ name, values }, position) =>
-      section(
-        `Jacobian by ${name}, ${values.shape.join(" × ")}`,
-        remark("A row for each output element, a column for each input element."),
+    if (!views.length) return hint("The whole Jacobian is too large to draw.");
+    return section(
+      "Whole Jacobian",
+      hint("A row for each output element, a column for each input element."),
+      views.map(({ name, values }, position) => [
+        h("p", {}, h("b", {}, name), `: ${values.shape.join(" × ")}`),
         matrices[position].el,
-      ),
+      ]),
     );
   });
 }
@@ -104,9 +105,9 @@ function footprint({ name, summary, plane, values, block }: Touched): Child {
     values: values.data,
     describe: (row, column) =>
       `Row ${row * block[0]}, column ${column * block[1]}: ` +
-      digits(values.data[row * columns + column], 6),
+      formatNumber(values.data[row * columns + column], 6),
   });
-  return [heading, picture.el, !!plane && remark(plane)];
+  return [heading, picture.el, !!plane && hint(plane)];
 }
 
 function matrix({ name, values }: MatrixView, onPick: (row: number) => void): Cells {
@@ -117,7 +118,7 @@ function matrix({ name, values }: MatrixView, onPick: (row: number) => void): Ce
     columns,
     values: values.data,
     describe: (row, column) =>
-      `Output ${row}, input ${column}: ${digits(values.data[row * columns + column], 6)}`,
+      `Output ${row}, input ${column}: ${formatNumber(values.data[row * columns + column], 6)}`,
     onPick,
   });
 }
