@@ -87,7 +87,9 @@ def _both_axes(
 
 def _axis_taps(point: Tensor, size: int, mode: str, padding: str, align_corners: bool) -> _Taps:
     scale = (size - 1) / 2 if align_corners else size / 2
-    position = ((point + 1) * scale - (0.0 if align_corners else 0.5)).clamp(-_FARTHEST, _FARTHEST)
+    # One fused multiply-add, as in torch: on a pixel centre, rounding picks the side of the kink.
+    shift = torch.full_like(point, 0.0 if align_corners else -0.5)
+    position = shift.add(point + 1, alpha=scale).clamp(-_FARTHEST, _FARTHEST)
     if mode == "bicubic":
         left = position.floor()
         offsets = torch.arange(-1, 3, dtype=point.dtype, device=point.device)

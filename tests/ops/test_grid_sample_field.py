@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from autograd_lens import LensError, ops
+from autograd_lens.ops import twins
 from autograd_lens.ops.arguments import PADDING_MODES, SAMPLING_MODES
 
 every_option = pytest.mark.parametrize(
@@ -48,6 +49,15 @@ def test_takes_the_same_side_as_aten_on_kinks_and_ties(device, options):
     steps = torch.arange(-32, 33) / 8
     grid = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1).unsqueeze(0)
     assert_matches_aten(torch.randn(1, 1, size, size), grid, options, device)
+
+
+@pytest.mark.parametrize("padding_mode", PADDING_MODES)
+@pytest.mark.parametrize("sample", [ops.grid_sample_field, twins.grid_sample_field])
+def test_the_identity_grid_rounds_as_in_aten(sample, padding_mode):
+    for size, align_corners in itertools.product((7, 13, 30, 50), (False, True)):
+        image, options = torch.randn(1, 1, size, size), ("bilinear", padding_mode, align_corners)
+        grid = F.affine_grid(torch.eye(2, 3).unsqueeze(0), image.shape, align_corners)
+        assert_close(sample(image, grid, *options), aten(image, grid, options), rtol=0, atol=1e-3)
 
 
 def test_many_points_on_several_threads(device, threads):
