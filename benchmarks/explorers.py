@@ -11,7 +11,7 @@ from playwright.sync_api import Locator, expect, sync_playwright
 
 from tests.browser.lab import Notebook, Server, launch_chromium
 
-ROUNDS = 11
+ROUNDS = 9
 SCREEN = {"width": 1400, "height": 900}
 
 SET_UP = '''
@@ -31,26 +31,31 @@ empty.on_msg(lambda *_: setattr(empty, "count", empty.count + 1))
 empty
 '''
 
-# Acts, and notes when each frame is painted in which one of the watched elements in sight changed.
+# Acts, then times the frame in which the last of the watched elements in sight first changed,
+# and the moment at which the view has nothing left to do.
 TIME_IT = """async ([control, root, selector, value]) => {
     const painted = () => new Promise((resolve) => requestAnimationFrame(() =>
         scheduler.postTask(() => resolve(performance.now()), { priority: "user-blocking" })));
     const frames = [];
-    const observer = new MutationObserver(() => frames.push(painted()));
-    for (const element of root.querySelectorAll(selector)) {
-        if (element.getBoundingClientRect().top < innerHeight - 30) {
+    const observers = [...root.querySelectorAll(selector)]
+        .filter((element) => element.getBoundingClientRect().top < innerHeight - 30)
+        .map((element) => {
+            const observer = new MutationObserver(() => {
+                observer.disconnect();
+                frames.push(painted());
+            });
             observer.observe(element, { childList: true, attributes: true, subtree: true });
-        }
-    }
+            return observer;
+        });
     const started = performance.now();
     if (value === null) control.click();
     else {
         control.value = value;
         control.dispatchEvent(new Event("change"));
     }
-    while (!frames.length || root.ariaBusy === "true") await new Promise((r) => setTimeout(r, 50));
-    observer.disconnect();
-    return [(await frames[0]) - started, (await frames.at(-1)) - started];
+    while (!frames.length || root.ariaBusy === "true") await new Promise((r) => setTimeout(r, 20));
+    for (const observer of observers) observer.disconnect();
+    return [(await frames.at(-1)) - started, (await painted()) - started];
 }"""
 
 LARGE = "torch.rand(3, 224, 224), torch.rand(224, 224, 2) * 2 - 1"
@@ -77,7 +82,7 @@ def milliseconds(control: Locator, root: Locator, watched: str, value: float | N
 def measure(
     explorer: Locator, empty: Locator, label: str, values: tuple[float, float] | None
 ) -> list[float]:
-    """Medians of the empty trip, the first plot and the last, taken in turns under one load."""
+    """Medians of the empty trip, the change on screen, and plotly's finish, taken in turns."""
     rounds = []
     control = explorer.get_by_label(label, exact=True)
     for turn in range(ROUNDS):
@@ -94,7 +99,7 @@ def main() -> None:
             notebook = Notebook(launch_chromium(playwright), server)
             notebook.page.set_viewport_size(SCREEN)
             empty = notebook.run(SET_UP)
-            print(f"{'':24}{'empty trip':>12}{'numbers, first plot':>22}{'all plots in sight':>22}")
+            print(f"{'':24}{'empty trip':>12}{'on screen':>22}{'hovers ready':>22}")
             for name, code, label, values in CASES:
                 explorer = notebook.run(f"shown = {code}\nshown").locator(".al-explorer")
                 expect(explorer).to_have_attribute("aria-busy", "false", timeout=60_000)

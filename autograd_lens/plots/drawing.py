@@ -63,6 +63,18 @@ def largest(values: Array) -> float:
     return float(finite.max()) if finite.size else 0.0
 
 
+def span_of(values: Array, margin: float = 0.1) -> tuple[float, float]:
+    """An axis range that holds the finite values."""
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    room = margin * (high - low) or max(margin * abs(high), 1.0)
+    return low - room, high + room
+
+
+def heights(data: list[Part], yaxis: str = "y") -> Array:
+    return np.concatenate([trace["y"] for trace in data if trace.get("yaxis", "y") == yaxis])
+
+
 def signed_scale(values: Array, *, blank_zero: bool = True) -> Part:
     """Blue below zero and orange above. Zero is transparent, so it suits either theme.
 
@@ -86,12 +98,18 @@ def value_scale(values: Array, low: str, high: str) -> Part:
     least, most = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
     if least < 0 < most:
         return signed_scale(values, blank_zero=False)
-    most = most if most > least else least + max(1.0, abs(least))
+    # A range within rounding of a constant would be drawn as noise.
+    most = most if most - least > 1e-9 * abs(least) else least + max(1.0, abs(least))
     return {"colorscale": [[0, low], [1, high]], "zmin": least, "zmax": most}
 
 
-def colour_bar() -> Part:
-    return {"thickness": 9, "outlinewidth": 0, "xpad": 4, "len": 0.9, "tickformat": ".3~g"}
+def colour_bar(scale: Part) -> Part:
+    # Left to itself, plotly would label a contour plot's bar at the levels, which are not round.
+    rough = (scale["zmax"] / 6 - scale["zmin"] / 6) or 1.0
+    base = 10.0 ** math.floor(math.log10(rough))
+    step = base * next((factor for factor in (1, 2, 5) if factor * base >= rough), 10)
+    ticks = {"tickmode": "linear", "tick0": 0, "dtick": step, "exponentformat": "e"}
+    return {"thickness": 9, "outlinewidth": 0, "xpad": 4, "len": 0.9, **ticks}
 
 
 def heatmap(z: Array, x: Array, y: Array, scale: Part, hover: str, *, cells: bool = True) -> Part:
@@ -100,7 +118,7 @@ def heatmap(z: Array, x: Array, y: Array, scale: Part, hover: str, *, cells: boo
         "z": np.where(np.isfinite(z), z, np.nan),
         "x": x,
         "y": y,
-        "colorbar": colour_bar(),
+        "colorbar": colour_bar(scale),
         **({"xgap": 1, "ygap": 1} if max(z.shape) <= 32 and cells else {}),
         "hovertemplate": hover + "<extra></extra>",
         **scale,
@@ -146,9 +164,10 @@ def dots(
     return _scatter(x, y, name, hover) | {"mode": "markers", "marker": marker, **more}
 
 
-def labelled(texts: list[str], position: str | list[str]) -> Part:
+def labelled(texts: list[str], position: str | list[str], size: int, colour: str = INK) -> Part:
     """Keywords for ``dots`` that write a text beside each."""
-    return {"mode": "markers+text", "text": texts, "textposition": position, "cliponaxis": False}
+    font = {"size": size, "color": colour}
+    return {"mode": "markers+text", "text": texts, "textposition": position, "textfont": font}
 
 
 def strokes(*corners: ArrayLike) -> Array:
@@ -197,7 +216,7 @@ def frame(x: tuple[float, float], y: tuple[float, float], colour: str, dash: str
     return {"type": "rect", **box, "line": {"color": colour, "width": 1.3, "dash": dash}}
 
 
-def axis(title: str, span: tuple[float, float] | None = None, **more: Any) -> Part:
+def axis(title: str, span: tuple[float, float], **more: Any) -> Part:
     return {
         "title": {"text": title, "standoff": 6, "font": {"size": 12}},
         "type": "linear",
@@ -208,8 +227,9 @@ def axis(title: str, span: tuple[float, float] | None = None, **more: Any) -> Pa
         # Otherwise plotly measures every label at every redraw.
         "ticklabeloverflow": "allow",
         "tickangle": 0,
+        "ticks": "",
         "exponentformat": "e",
-        **({"range": [float(end) for end in span]} if span else {}),
+        "range": [float(end) for end in span],
         **more,
     }
 

@@ -13,7 +13,7 @@ import torch
 
 from autograd_lens import ops
 from autograd_lens.plots.arguments import available_devices
-from autograd_lens.plots.drawing import Figure, largest
+from autograd_lens.plots.drawing import Figure, largest, span_of
 
 
 @dataclass(frozen=True)
@@ -116,10 +116,15 @@ def _plain(value: np.ndarray | np.generic) -> Any:
     """Arrays become plotly.js's typed arrays: compact, and unlike JSON's numbers they hold NaN."""
     if isinstance(value, np.generic):
         return value.item()
-    is_image = value.ndim == 2 and value.size > 1024
-    kind = "f4" if is_image and 1e-20 < largest(value) < 1e30 else "f8"
+    kind = "f4" if value.size > 256 and _single_precision_will_do(value) else "f8"
     data = base64.b64encode(np.ascontiguousarray(value, f"<{kind}").tobytes()).decode()
     return {"dtype": kind, "bdata": data, "shape": ",".join(map(str, value.shape))}
+
+
+def _single_precision_will_do(values: np.ndarray) -> bool:
+    magnitude = largest(values)
+    low, high = span_of(values, 1e-9)
+    return 1e-20 < magnitude < 1e30 and high - low > magnitude / 100
 
 
 def options(*values: str) -> tuple[Option, ...]:

@@ -126,8 +126,7 @@ def _label(axes: Axes, xaxis: Part, yaxis: Part, *, lowest: bool) -> None:
     if lowest:
         axes.set_xlabel(html.unescape(xaxis["title"]["text"]))
     axes.tick_params(labelbottom=lowest, length=2)
-    if "range" in yaxis:
-        axes.set_ylim(yaxis["range"])
+    axes.set_ylim(yaxis["range"])
     if "ticktext" in yaxis:
         axes.set_yticks(yaxis["tickvals"], yaxis["ticktext"])
     if "scaleanchor" in yaxis:

@@ -114,6 +114,14 @@ def test_a_small_error_in_a_custom_backward_is_found():
     assert numbers["disagree"].all()
 
 
+def test_agreement_is_not_claimed_where_rounding_could_hide_an_error():
+    def offset(x):
+        return 1e5 + x**2
+
+    assert "too coarse" in facts(al.gradient_field(offset))["Gradient"]
+    assert "agrees" in facts(al.gradient_field(offset, dtype=torch.float64))["Gradient"]
+
+
 def test_a_missing_variable_is_named_and_plain_numbers_count_as_missing():
     explorer = al.gradient_field(lambda a, b: a * b.detach(), resolution=5)
     assert facts(explorer)["Gradient"] == "missing for b everywhere"

@@ -50,6 +50,16 @@ def test_bad_arguments_are_explained(arguments, keywords, message):
         al.interpolation_matrix(*arguments, **keywords)
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize(("mode", "aligned", "antialias"), SETTINGS)
+def test_matrix_on_cuda(mode, aligned, antialias):
+    flags = {"align_corners": aligned, "antialias": antialias}
+    matrix = al.interpolation_matrix(13, 5, mode, **flags, device="cuda")
+    assert matrix.is_cuda
+    close(matrix.cpu(), torch_matrix(13, 5, mode, aligned, antialias))
+
+
 def test_matrix_needs_torch_alone():
     code = (
         "import sys\n"

@@ -1,5 +1,6 @@
 """What leaves an explorer: plotly figures, and the picture in a saved notebook."""
 
+import base64
 import io
 import json
 
@@ -61,6 +62,16 @@ def test_numbers_are_copies(explorer):
     for each in arrays(explorer.numbers):
         each.zero_()
     torch.testing.assert_close(list(arrays(explorer.numbers)), before, equal_nan=True)
+
+
+def test_the_view_is_sent_the_figures_numbers(explorer):
+    figures = explorer._model.page().figures
+    for plot in (plot for card in explorer._page.cards for plot in card.plots):
+        sent = json.loads(plot.figure)["data"]
+        for packed, trace in zip(sent, figures[plot.name]["data"], strict=True):
+            for key in {"x", "y", "z"} & trace.keys():
+                values = np.frombuffer(base64.b64decode(packed[key]["bdata"]), packed[key]["dtype"])
+                np.testing.assert_allclose(values, trace[key].ravel(), rtol=1e-6, atol=1e-30)
 
 
 def test_a_label_stays_text():

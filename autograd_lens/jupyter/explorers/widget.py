@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from autograd_lens.errors import ArgumentError
 from autograd_lens.jupyter.base import ViewWidget, payload
@@ -18,6 +18,12 @@ if TYPE_CHECKING:
 
 FIRST_SLICE_SECONDS = 0.1
 SLICE_SECONDS = 0.4
+
+
+class Traits(TypedDict):
+    """What the view reads from the widget."""
+
+    _page: Page
 
 
 class Explorer(ViewWidget):
@@ -101,11 +107,6 @@ class Explorer(ViewWidget):
     @request("explorer.advance")
     def _advance(self) -> None:
         self._work(SLICE_SECONDS)
-
-    @request("explorer.page")
-    def _current_page(self) -> Page:
-        """The same as the synced trait. Its signature gives the view the page's types."""
-        return self._page
 
     def stand_in(self) -> StandIn:
         from autograd_lens.plots.picture import picture

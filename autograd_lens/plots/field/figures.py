@@ -42,13 +42,6 @@ def _path(x: Array, y: Array, hover: str) -> list[Part]:
     ]
 
 
-def _padded(values: Array) -> tuple[float, float]:
-    finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-    room = 0.1 * (high - low) or max(0.1 * abs(high), 1.0)
-    return low - room, high + room
-
-
 def curve_figure(survey: Survey, variable: Variable, descents: Sequence[Descent]) -> Figure:
     """A function of one variable above its derivative."""
     known = survey.known
@@ -86,14 +79,14 @@ def curve_figure(survey: Survey, variable: Variable, descents: Sequence[Descent]
         mark = draw.band(variable.origin, variable.origin, draw.CLEAR)
         shapes.append(mark | {"type": "line", "line": {"color": GREY, "width": 1, "dash": "dot"}})
     # A difference across a jump is a spike of arbitrary height: it may run off the plot.
-    slopes = _padded(np.concatenate([gradients, survey.gentler[:, 0], [0]]))
+    slopes = draw.span_of(np.concatenate([gradients, survey.gentler[:, 0], [0]]))
     return draw.figure(
         data,
         draw.axis(name, survey.region.spans[0]),
         370,
         shapes=shapes,
         **draw.stacked(
-            draw.axis("value", _padded(values), nticks=6),
+            draw.axis("value", draw.span_of(values), nticks=6),
             draw.axis("derivative", slopes, nticks=6),
             0.46,
         ),

@@ -74,7 +74,8 @@ def _verdict(state: FieldState, survey: Survey) -> Fact:
         if mask.any()
     ]
     if not any(marks[kind].any() for kind in ("non_finite", "missing", "disagree")):
-        found.insert(0, "agrees with finite differences")
+        unsure = "finite differences are too coarse to judge it: try float64"
+        found.insert(0, "agrees with finite differences" if survey.is_conclusive else unsure)
     way = "vectorised" if survey.evaluator.is_vectorised else "one call at a time"
     return Fact("Gradient", "; ".join(found), f"{count:,} points, {way}")
 

@@ -16,7 +16,7 @@ from autograd_lens.plots.field.evaluation import Evaluator
 
 ARROWS = 14
 MAX_BATCH_NUMBERS = 2**23
-BATCH_SECONDS = 0.05
+BATCH_SECONDS = 0.03
 Mask = Any
 
 
@@ -94,7 +94,8 @@ class Survey:
         # Arrows first, so that an interrupted survey still covers the region.
         coarse = region.coarse_indices
         self._queue = np.concatenate([coarse, np.setdiff1d(np.arange(count), coarse)])
-        self._batch = 16 if evaluator.is_vectorised else 1
+        self._largest_batch = max(1, MAX_BATCH_NUMBERS // evaluator.function.size)
+        self._batch = min(32 if evaluator.is_vectorised else 1, self._largest_batch)
 
     @property
     def remaining(self) -> int:
@@ -129,8 +130,8 @@ class Survey:
         self.missing[indices], self.known[indices] = samples.missing, True
         self._queue = self._queue[len(indices) :]
         if time.perf_counter() - started < BATCH_SECONDS:
-            limit = max(1, MAX_BATCH_NUMBERS // self.evaluator.function.size)
-            self._batch = min((4 if self.evaluator.is_vectorised else 2) * self._batch, limit)
+            growth = 8 if self.evaluator.is_vectorised else 2
+            self._batch = min(growth * self._batch, self._largest_batch)
 
     def _slopes(
         self, points: Array, values: Array, variable: int, step: float
@@ -148,12 +149,23 @@ class Survey:
         noise = 4 * self.evaluator.precision * np.abs(values) / step
         return left, right, noise
 
+    @property
+    def _rounding(self) -> float:
+        """The typical error that rounding leaves in a finite difference."""
+        return 2 * self.evaluator.precision * typical(self.values) / float(self.steps.min())
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether a wrong gradient would have stood out from the rounding."""
+        steepness = max(typical(self.gradients), typical(self.gentler))
+        return steepness == 0 or self._rounding < 0.05 * steepness
+
     def marks(self) -> dict[str, Mask]:
         """Which points are in each kind of trouble, the gravest kind first."""
         finite = np.isfinite(self.values) & np.isfinite(self.gradients).all(axis=1)
         missing = self.missing.any(axis=1)
         slack = (0.1 if self.evaluator.is_random else 1e-3) * typical(self.gentler)
-        slack += 2 * self.evaluator.precision * typical(self.values) / float(self.steps.min())
+        slack += self._rounding
         return {
             "non_finite": self.known & ~finite,
             "missing": missing,

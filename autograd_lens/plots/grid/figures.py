@@ -86,16 +86,15 @@ def _plane(state: GridState, data: list[Part]) -> Figure:
 def _pixels(sampling: Sampling, values: Array, scale: Part, quantity: str) -> list[Part]:
     x, y = (_edges(sampling, axis, pixel_stride(sampling)) for axis in (0, 1))
     hover = "x %{x:.3f}, y %{y:.3f}<br>" + quantity + " %{z:.6g}"
-    data = [draw.heatmap(values, x, y, scale, hover)]
+    opaque = scale["colorscale"][0][1] == DARKEST
+    data = [draw.heatmap(values, x, y, scale, hover, cells=not opaque)]
     across, down = np.meshgrid((x[:-1] + x[1:]) / 2, (y[:-1] + y[1:]) / 2)
     if (broken := ~np.isfinite(values)).any():
         at = (across[broken], down[broken])
         data.append(draw.dots(*at, draw.RED, "NaN or infinite", size=6, symbol="x"))
     if max(values.shape) <= MAX_WRITTEN:
         texts = [draw.number(value, 3) for value in values.flat]
-        opaque = scale["colorscale"][0][1] == DARKEST
-        font = {"size": 14, "color": "#ffffff" if opaque else INK}
-        labels: Part = draw.labelled(texts, "top center") | {"textfont": font}
+        labels = draw.labelled(texts, "top center", 14, "#ffffff" if opaque else INK)
         data.append(draw.dots(across.ravel(), down.ravel(), draw.CLEAR, **labels))
     return data
 
@@ -203,6 +202,8 @@ def slice_figure(state: GridState) -> Figure:
         340,
         shapes=[draw.band(a, b, draw.faded(GREY, 0.14)) for a, b in outside if a < b],
         **draw.stacked(
-            draw.axis("value", nticks=6), draw.axis(f"∂ value / ∂{name}", nticks=6), 0.5
+            draw.axis("value", draw.span_of(draw.heights(data)), nticks=6),
+            draw.axis(f"∂ value / ∂{name}", draw.span_of(draw.heights(data, "y2")), nticks=6),
+            0.5,
         ),
     )

@@ -48,7 +48,7 @@ def _tap_labels(weights: Array, position: str | list[str]) -> Part:
     if len(weights) > MAX_LABELS:
         return {}
     texts = [draw.number(weight, 3) for weight in weights]
-    return draw.labelled(texts, position) | {"textfont": {"size": 11, "color": INK}}
+    return draw.labelled(texts, position, 11)
 
 
 def kernel_figure(name: str, axis: Axis, output: int, overlays: dict[str, Axis]) -> Figure:
@@ -104,16 +104,13 @@ def kernel_figure(name: str, axis: Axis, output: int, overlays: dict[str, Axis])
             **labels,
         ),
     ]
-    heights = np.concatenate([trace["y"] for trace in data if "yaxis" not in trace])
-    low, high = float(np.nanmin(heights)), float(np.nanmax(heights))
-    room = 0.17 * (high - low)
     return draw.figure(
         data,
         draw.axis("distance from the output's centre, in input pixels", (-limit, limit)),
         320,
         **draw.stacked(
-            draw.axis("weight", (low - room, high + room), nticks=6),
-            draw.axis("derivative", nticks=4),
+            draw.axis("weight", draw.span_of(draw.heights(data), 0.17), nticks=6),
+            draw.axis("derivative", draw.span_of(draw.heights(data, "y2")), nticks=4),
             0.33,
         ),
     )
@@ -239,10 +236,14 @@ def response_figure(name: str, axis: Axis, overlays: dict[str, Axis]) -> Figure:
             {name: axis, **overlays}.items(), (ORANGE, *OVERLAY_COLOURS), strict=False
         )
     ]
-    top = 1.1 * max(1.0, *(draw.largest(trace["y"]) for trace in data))
+    top = 1.16 * max(1.0, *(draw.largest(trace["y"]) for trace in data))
     if limit <= frequencies[-1]:
         label = f"new Nyquist limit: {draw.number(limit, 3)}"
-        data.append(draw.line([limit, limit], [0, top], INK, label, width=1.3, dash="dash"))
+        side = "bottom right" if limit < 0.55 * frequencies[-1] else "bottom left"
+        data += [
+            draw.line([limit, limit], [0, top], INK, width=1.3, dash="dash"),
+            draw.dots([limit], [top], draw.CLEAR, **draw.labelled([label], side, 12)),
+        ]
     return draw.figure(
         data,
         draw.axis("frequency, in cycles per input pixel", (0, 1.01 * frequencies[-1])),

@@ -56,9 +56,10 @@ def _weights_fact(state: KernelState) -> Fact:
     if len(values) > MAX_LISTED:
         return Fact(label, f"{len(values)} weights, sum {draw.number(sum(values))}", detail)
     fraction = as_fraction(values, state.resize.mode)
-    if fraction is None or fraction[1] == 1:
-        return Fact(label, draw.vector(values, 3), detail)
-    return Fact(label, f"{draw.vector(fraction[0], 6)}/{fraction[1]}", detail)
+    numerators, denominator = fraction or (values, 1)
+    text = draw.vector(numerators, 6 if fraction else 3)
+    text = text.strip("()") if len(values) == 1 else text
+    return Fact(label, f"{text}/{denominator}" if denominator > 1 else text, detail)
 
 
 def _controls(state: KernelState) -> list[Control]:

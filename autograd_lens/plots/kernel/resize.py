@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 
 from autograd_lens import ops
+from autograd_lens.capture.scratch import neutral_modes
 from autograd_lens.errors import ArgumentError
 from autograd_lens.plots.arguments import flag, one_of, real, whole
 
@@ -174,7 +175,7 @@ class Axis:
         if self.scale_factor is None:
             return True
         seed = probe(self.out_size, self.device)
-        with torch.inference_mode(False), torch.enable_grad():
+        with neutral_modes(grad=True):
             shape = self._shape(1, self.in_size)
             image = torch.zeros(shape, dtype=torch.float64, requires_grad=True, device="cpu")
             output = F.interpolate(image, **self.keywords())

@@ -1,5 +1,5 @@
 /** The view of all three explorers. Python says what is on the page; this draws it. */
-import type { Page } from "../generated/explorers.widget";
+import type { Traits } from "../generated/explorers.widget";
 import type { ViewContext } from "../shared/context";
 import { errorBox, kernelStatus } from "../shared/controls";
 import { h, setChildren } from "../shared/dom";
@@ -22,6 +22,7 @@ export async function render(context: ViewContext): Promise<void> {
   const notes = h("div", { class: "al-explorer-notes" });
   const fieldset = h("fieldset");
 
+  const currentPage = () => context.get<Traits["_page"]>("_page");
   const markBusy = () => root.setAttribute("aria-busy", String(actions.busy || painter.busy));
   const actions = new Actions(context, {
     started: markBusy,
@@ -38,7 +39,7 @@ export async function render(context: ViewContext): Promise<void> {
   );
 
   const bar = h("progress", { "aria-label": "Progress" });
-  const running = () => context.get<Page>("_page").progress?.running;
+  const running = () => currentPage().progress?.running;
   const stop = h("button", {
     class: "al-button",
     onclick: () => actions.change(running() ? "stop" : "resume", null),
@@ -46,7 +47,7 @@ export async function render(context: ViewContext): Promise<void> {
   const progressRow = h("div", { class: "al-row al-explorer-progress" }, bar, stop);
 
   function show(): void {
-    const page = context.get<Page>("_page");
+    const page = currentPage();
     root.setAttribute("aria-label", page.title);
     title.textContent = page.title;
     subtitle.textContent = page.subtitle;

@@ -1,4 +1,4 @@
-/** Draws figures with plotly, those on screen first, and reports where they are pressed. */
+/** Keeps the plots up to date: a sketch of those in sight at once, and plotly when all is still. */
 import type { Config, Data, Layout } from "plotly.js";
 
 import type { Plot } from "../generated/explorers.widget";
@@ -7,205 +7,165 @@ import { h } from "../shared/dom";
 import type { Plotly } from "../shared/plotly";
 import { token } from "../shared/theme";
 import type { Actions } from "./actions";
+import { type Figure, legend, type Look, readFigure } from "./figure";
 import type { ItemView } from "./keyed-list";
+import { followPointer } from "./pointer";
+import { sketch } from "./sketch";
 
-/** The figures' stand-ins for the theme's text and background: INK and PAPER in drawing.py. */
-const INK = '"#1f2937"';
-const PAPER = '"#fefefe"';
-/** Plots out of sight wait until the controls have been still for this long. */
-const QUIET_MS = 150;
-/** A press that moves less than this, in pixels, is a click. */
-const SLACK = 3;
-
+/** plotly blocks the page while it draws, so it waits until the user has paused for this long. */
+const QUIET_MS = 200;
 const CONFIG = { displayModeBar: false, typesetMath: false, showTips: false } as Partial<Config>;
 
-interface Figure {
-  data: Data[];
-  layout: Partial<Layout>;
-}
-
-interface Canvas {
+interface Slot {
   element: HTMLElement;
+  graph: HTMLElement;
+  canvas: HTMLCanvasElement;
   plot: Plot;
   width: number;
   visible: boolean;
-  /** The figure, colours and width on show. */
-  drawn: string;
-  /** How many other plots were drawn while this one was out of date. */
-  skipped: number;
+  /** What plotly has drawn, and what is on show, which may be a sketch. */
+  drawn?: { version: string; frame: string; legend: string };
+  shown: string;
+}
+
+/** What a sketch takes over from plotly's drawing. */
+function frameOf({ layout: { margin, font, xaxis, yaxis, yaxis2 } }: Figure): string {
+  const titles = [xaxis, yaxis, yaxis2].map((axis) => axis?.title.text);
+  return JSON.stringify([margin.l, margin.r, font, titles]);
+}
+
+/** If this changes, plotly's legend and titles are wrong or out of place under a sketch. */
+function legendOf(figure: Figure): string {
+  const entries = legend(figure).map(({ name, line, marker }) => [name, line, marker]);
+  return JSON.stringify([figure.layout.width, entries]);
 }
 
 export class Painter {
-  private readonly canvases = new Map<Element, Canvas>();
+  private readonly slots = new Map<Element, Slot>();
   private readonly sizes: ResizeObserver;
   private readonly sight: IntersectionObserver;
   private timer = 0;
-  private frame = 0;
-  private pressed?: Element;
-  private style = { theme: "", family: "", ink: "", paper: "" };
+  private cachedLook?: Look & { theme?: string };
 
   constructor(
     private readonly plotly: Plotly,
     private readonly page: Page,
     private readonly actions: Actions,
-    private readonly onIdle: () => void,
+    private readonly onProgress: () => void,
   ) {
     this.sizes = new ResizeObserver((entries) =>
-      this.note(entries, (canvas, entry) => (canvas.width = Math.floor(entry.contentRect.width))),
+      this.note(entries, (slot, entry) => (slot.width = Math.floor(entry.contentRect.width))),
     );
     this.sight = new IntersectionObserver((entries) =>
-      this.note(entries, (canvas, entry) => (canvas.visible = entry.isIntersecting)),
+      this.note(entries, (slot, entry) => (slot.visible = entry.isIntersecting)),
     );
     page.signal.addEventListener("abort", () => {
       clearTimeout(this.timer);
-      cancelAnimationFrame(this.frame);
       this.sizes.disconnect();
       this.sight.disconnect();
-      for (const { element } of this.canvases.values()) plotly.purge(element);
+      for (const { graph } of this.slots.values()) plotly.purge(graph);
     });
   }
 
   get busy(): boolean {
-    return [...this.canvases.values()].some((canvas) => !canvas.drawn || this.isStale(canvas));
+    return [...this.slots.values()].some((slot) => !slot.drawn || this.isStale(slot));
   }
 
   add(plot: Plot): ItemView<Plot> {
     const { height } = (JSON.parse(plot.figure as string) as Figure).layout;
-    const element = h("div", {
+    const [graph, canvas] = [h("div", { "data-plot": plot.name }), h("canvas")];
+    const attributes = {
       class: "al-explorer-plot",
       role: "img",
       "aria-label": `Plot: ${plot.name}`,
-      "data-plot": plot.name,
       "data-pointer": plot.pointer,
       style: `height: ${height}px`,
-    });
-    const canvas = { element, plot, width: 0, visible: false, drawn: "", skipped: 0 };
-    this.canvases.set(element, canvas);
+    };
+    const element = h("div", attributes, graph, canvas);
+    const slot: Slot = { element, graph, canvas, plot, width: 0, visible: false, shown: "" };
+    this.slots.set(element, slot);
     this.sizes.observe(element);
     this.sight.observe(element);
-    if (plot.pointer !== "none") this.followPointer(element, plot);
-    return { element, show: (next) => (canvas.plot = next) };
-  }
-
-  /**
-   * plotly takes tens of milliseconds a plot, so each gets a frame of its own and the page stays
-   * responsive. The plot under the pointer goes first, then those in sight from the top.
-   */
-  paint(): void {
-    clearTimeout(this.timer);
-    cancelAnimationFrame(this.frame);
-    const stale = [...this.canvases.values()].filter((canvas) => this.isStale(canvas));
-    const inSight = stale.filter((canvas) => canvas.visible);
-    // During a long drag the others take turns with it, rather than wait for its end.
-    const starved = inSight.find((canvas) => canvas.skipped > inSight.length);
-    const next = starved ?? inSight.find(({ element }) => element === this.pressed) ?? inSight[0];
-    if (next) {
-      for (const canvas of inSight) canvas.skipped++;
-      this.draw(next);
-      this.frame = requestAnimationFrame(
-        () => (this.timer = window.setTimeout(() => this.paint())),
-      );
-    } else if (stale.length) {
-      this.timer = window.setTimeout(() => this.paintOutOfSight(), QUIET_MS);
+    if (plot.pointer !== "none") {
+      followPointer(graph, plot.pointer === "drag", {
+        // A press is read off plotly's axes, so they must be the ones on show.
+        prepare: () => this.isStale(slot) && this.draw(slot),
+        report: (x, y, dragging) => this.actions.point(plot.name, x, y, dragging),
+      });
     }
-    this.onIdle();
+    return { element, show: (next) => (slot.plot = next) };
   }
 
-  private paintOutOfSight(): void {
-    const next = [...this.canvases.values()].find((canvas) => this.isStale(canvas));
-    if (!next || this.actions.busy) return;
-    this.draw(next);
-    this.timer = window.setTimeout(() => this.paintOutOfSight());
-    this.onIdle();
+  paint(): void {
+    const outdated = [...this.slots.values()].filter(
+      (slot) => slot.visible && this.isStale(slot) && slot.shown !== this.version(slot),
+    );
+    const unsketched = outdated.filter((slot) => !this.sketch(slot));
+    this.finishAfter(unsketched.length ? 0 : QUIET_MS);
   }
 
-  private isStale(canvas: Canvas): boolean {
-    return canvas.width > 0 && canvas.element.isConnected && canvas.drawn !== this.wanted(canvas);
+  /** One plot a task, those that have nothing current on show first. */
+  private finishAfter(milliseconds: number): void {
+    clearTimeout(this.timer);
+    this.timer = window.setTimeout(() => {
+      const stale = [...this.slots.values()].filter((slot) => this.isStale(slot));
+      const urgent = stale.find((slot) => slot.visible && slot.shown !== this.version(slot));
+      const waiting = this.actions.busy ? [] : stale;
+      const slot = urgent ?? waiting.find(({ visible }) => visible) ?? waiting.at(0);
+      if (slot) {
+        this.draw(slot);
+        this.finishAfter(0);
+      }
+      this.onProgress();
+    }, milliseconds);
   }
 
   private note<Entry extends { target: Element }>(
     entries: Entry[],
-    record: (canvas: Canvas, entry: Entry) => void,
+    record: (slot: Slot, entry: Entry) => void,
   ): void {
     for (const entry of entries) {
-      const canvas = this.canvases.get(entry.target);
-      if (canvas) record(canvas, entry);
+      const slot = this.slots.get(entry.target);
+      if (slot) record(slot, entry);
     }
-    // Drawing inside a ResizeObserver's callback would count as a resize loop.
-    clearTimeout(this.timer);
-    this.timer = window.setTimeout(() => this.paint());
+    this.finishAfter(0);
   }
 
-  private wanted({ plot, width }: Canvas): string {
+  private version({ plot, width }: Slot): string {
     return `${width} ${this.page.el.dataset.theme} ${plot.figure as string}`;
   }
 
-  private draw(canvas: Canvas): void {
-    const { element, plot, width } = canvas;
-    canvas.skipped = 0;
-    canvas.drawn = this.wanted(canvas);
-    const theme = this.page.el.dataset.theme ?? "";
-    if (theme !== this.style.theme) {
-      const [ink, paper] = [token(element, "--al-text"), token(element, "--al-bg")];
-      const family = token(element, "--al-font");
-      this.style = { theme, family, ink: JSON.stringify(ink), paper: JSON.stringify(paper) };
+  private isStale(slot: Slot): boolean {
+    const version = this.version(slot);
+    const current = slot.drawn?.version === version && !slot.element.dataset.sketch;
+    return slot.width > 0 && slot.element.isConnected && !current;
+  }
+
+  private get look(): Look {
+    const { el } = this.page;
+    if (!this.cachedLook || this.cachedLook.theme !== el.dataset.theme) {
+      const [ink, paper] = [token(el, "--al-text"), token(el, "--al-bg")];
+      this.cachedLook = { theme: el.dataset.theme, ink, paper, family: token(el, "--al-font") };
     }
-    const { ink, paper, family } = this.style;
-    const text = (plot.figure as string).replaceAll(INK, ink).replaceAll(PAPER, paper);
-    const { data, layout } = JSON.parse(text) as Figure;
-    const dragmode = plot.pointer === "none" ? "zoom" : false;
-    const font = { ...layout.font, family };
-    const fitted = Math.min(width, naturalWidth(layout));
-    // Making room costs a second pass, and only a legend of several rows needs it.
-    const margin = { ...layout.margin, autoexpand: legendWidth(data) > fitted - 130 };
-    const changes = { width: fitted, dragmode, font, margin } as Partial<Layout>;
-    void this.plotly.react(element, data, { ...layout, ...changes }, CONFIG);
+    return this.cachedLook;
   }
 
-  private followPointer(element: HTMLElement, { name, pointer }: Plot): void {
-    let press: { area: Element; x: number; y: number; moved: boolean } | undefined;
-    const report = (event: PointerEvent, area: Element, dragging: boolean) => {
-      const { xaxis, yaxis } = (element as HTMLElement & Figure).layout;
-      const box = area.getBoundingClientRect();
-      const x = along(xaxis?.range, (event.clientX - box.left) / box.width);
-      const y = along(yaxis?.range, (box.bottom - event.clientY) / box.height);
-      this.actions.point(name, x, y, dragging);
-    };
-    element.addEventListener("pointerdown", (event) => {
-      const area = (event.target as Element).closest(".nsewdrag");
-      if (!area || event.button !== 0 || element.closest("fieldset:disabled")) return;
-      this.pressed = element;
-      report(event, area, false);
-      if (pointer !== "drag") return;
-      press = { area, x: event.clientX, y: event.clientY, moved: false };
-      element.setPointerCapture(event.pointerId);
-    });
-    element.addEventListener("pointermove", (event) => {
-      if (!press) return;
-      press.moved ||= Math.hypot(event.clientX - press.x, event.clientY - press.y) > SLACK;
-      // A redraw may have replaced the area that was pressed.
-      const area = press.area.isConnected ? press.area : element.querySelector(".nsewdrag");
-      if (press.moved && area) report(event, area, true);
-    });
-    element.addEventListener("lostpointercapture", () => (press = undefined));
+  private sketch(slot: Slot): boolean {
+    const figure = readFigure(slot.plot.figure as string, this.look, slot.width);
+    if (slot.drawn?.frame !== frameOf(figure)) return false;
+    sketch(slot.canvas, figure, this.look.paper);
+    slot.element.dataset.sketch = slot.drawn.legend === legendOf(figure) ? "data" : "all";
+    slot.shown = this.version(slot);
+    return true;
   }
-}
 
-/** A plot with a fixed aspect can't use more width, which would only push its colour bar away. */
-function naturalWidth({ xaxis, yaxis, height = 0, margin = {} }: Partial<Layout>): number {
-  if (!yaxis?.scaleanchor) return Infinity;
-  const { l = 0, r = 0, t = 0, b = 0 } = margin;
-  const length = (range: unknown) => Math.abs(along(range, 1) - along(range, 0));
-  const aspect = length(xaxis?.range) / length(yaxis.range) / (yaxis.scaleratio ?? 1);
-  return Math.ceil(l + r + (height - t - b) * Math.max(aspect, 0.5));
-}
-
-function legendWidth(data: Data[]): number {
-  const entries = (data as { showlegend?: boolean; name: string }[]).filter((t) => t.showlegend);
-  return entries.reduce((width, { name }) => width + 45 + 7 * name.length, 0);
-}
-
-function along(range: unknown, share: number): number {
-  const [low, high] = range as [number, number];
-  return low + (high - low) * Math.min(Math.max(share, 0), 1);
+  private draw(slot: Slot): void {
+    const figure = readFigure(slot.plot.figure as string, this.look, slot.width);
+    slot.shown = this.version(slot);
+    slot.drawn = { version: slot.shown, frame: frameOf(figure), legend: legendOf(figure) };
+    figure.layout.dragmode = slot.plot.pointer === "none" && "zoom";
+    const { data, layout } = figure as unknown as { data: Data[]; layout: Partial<Layout> };
+    delete slot.element.dataset.sketch;
+    void this.plotly.react(slot.graph, data, layout, CONFIG);
+  }
 }
