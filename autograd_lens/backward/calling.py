@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -51,9 +51,15 @@ def call_node(
 
 
 def run_node(
-    node: LiveNode, gradients: Sequence[Tensor | None], create_graph: bool = False
+    node: LiveNode,
+    gradients: Sequence[Tensor | None],
+    create_graph: bool = False,
+    observer: AbstractContextManager[Any] | None = None,
 ) -> Outcome:
-    """``call_node`` for gradients that are known to fit. The results must not be written to."""
+    """``call_node`` for gradients that are known to fit. The results must not be written to.
+
+    ``observer`` surrounds the node's own work, but not the recovery of its saved values.
+    """
     if node.is_leaf:
         return Outcome((), [])  # All that a leaf's node does is write `.grad`.
     if node.side_edges and create_graph:
@@ -62,7 +68,11 @@ def run_node(
             "Use checkpoint(..., use_reentrant=False), or call it without create_graph."
         )
     try:
-        with neutral_modes(grad=create_graph), prepared(node, create_graph) as grad_fn:
+        with (
+            neutral_modes(grad=create_graph),
+            prepared(node, create_graph) as grad_fn,
+            observer or nullcontext(),
+        ):
             if node.is_custom:
                 raw, side = _call_custom(node, grad_fn, gradients)
             else:

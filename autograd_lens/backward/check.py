@@ -20,6 +20,7 @@ from autograd_lens.capture.scratch import neutral_modes
 from autograd_lens.errors import LensError, UnavailableError
 
 _MOST_INPUTS = 16
+_MOST_SEARCHED = 2**16
 _FEWEST_PROBES, _MOST_PROBES = 4, 64
 _ELEMENTS_TO_SPEND = 2**22
 """Probes times the elements that one evaluation reads and writes."""
@@ -153,7 +154,11 @@ class _Comparison:
 
         differences = Differences(function, point, [*map(_real, self._weights)], claimed)
         probed = {at: differences.judge(at) for at in self._choose(claimed, point)}
-        if len(probed) < len(claimed) and all(v != "disagrees" for v, _ in probed.values()):
+        # The search can take dozens of evaluations. In a large node of torch's own, it would only
+        # ever find the nearest kink.
+        worthwhile = self._live.is_custom or len(claimed) <= _MOST_SEARCHED
+        unsettled = all(verdict != "disagrees" for verdict, _ in probed.values())
+        if len(probed) < len(claimed) and unsettled and worthwhile:
             suspect = differences.suspect(self._generator)
             if suspect is not None:
                 probed[suspect] = differences.judge(suspect)

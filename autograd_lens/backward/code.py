@@ -78,8 +78,8 @@ def node_code(live: LiveNode) -> Code:
 
 def _write(live: LiveNode, grads: list[Tensor | None]) -> Code:
     known = {name: x for name, x in saved_contents(live).items() if isinstance(x, Tensor)}
-    with OperatorLog() as log:
-        results = run_node(live, grads).gradients
+    log = OperatorLog()
+    results = run_node(live, grads, observer=log).gradients
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+(?:\dD)?", re.sub(r"\d+$", "", live.name))
     name = identifier("_".join(words).lower())
     writer = CodeWriter(log, grads, known)
@@ -92,6 +92,6 @@ def _write(live: LiveNode, grads: list[Tensor | None]) -> Code:
 def _not_a_fixed_list(live: LiveNode, reason: str) -> UnavailableError:
     return UnavailableError(
         f"The operators that {live.name} ran don't capture it: {reason}. It branches on the "
-        "gradient's values, or works outside torch's operators, as numpy and compiled code do. "
-        "Use node.call() to run it."
+        "gradient's values, draws random numbers, or works outside torch's operators, as numpy "
+        "does. Use node.call() to run it."
     )

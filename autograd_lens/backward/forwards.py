@@ -6,7 +6,7 @@ operators inside it are logged, and the one that made the node is taken.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +26,8 @@ from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.operator_log import ForwardCall, ForwardLog, map_tensors, tensors_in
 from autograd_lens.capture.scratch import random_state_restored
 from autograd_lens.errors import UnavailableError
+
+Conversion = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +50,7 @@ def forwards_of(live: LiveNode) -> Iterator[Forward]:
         if rebuilt is None:
             raise
         call, differentiable, made_up = rebuilt
-        forward = _of_operator(ForwardCall(call, differentiable, None, 0, {}, False))
+        forward = _of_operator(ForwardCall(call, differentiable, None, 0, {}, False), _widened)
         with ForwardLog(copies=False) as log:
             forward.function(forward.inputs)
         yield replace(forward, is_random=log.drew, made_up=tuple(made_up))
@@ -71,7 +73,8 @@ def _recorded(live: LiveNode) -> Iterator[Forward]:
     for late in (0, 1):
         for each in reversed(log.calls):
             if each.sequence == sequence + late and (not late or each.call.written):
-                yield _of_operator(each)
+                for convert in _precisions(tensor.dtype for tensor in each.differentiable):
+                    yield _of_operator(each, convert)
 
 
 def _unseen(live: LiveNode) -> str:
@@ -83,28 +86,33 @@ def _unseen(live: LiveNode) -> str:
     return f"{live.name} was made by a backward pass, and saves too little to rebuild its forward."
 
 
-def widened(tensor: Tensor) -> Tensor:
-    return tensor.to(_wide(tensor.dtype))
+def _precisions(dtypes: Iterable[torch.dtype]) -> list[Conversion]:
+    """float64, then float32: some kernels lack float64, and a Function may hold float32 tensors."""
+    is_single = any(dtype in (torch.float32, torch.complex64) for dtype in dtypes)
+    return [_widened, lambda tensor: tensor] if is_single else [_widened]
 
 
-def _wide(dtype: torch.dtype) -> torch.dtype:
-    if dtype.is_complex:
-        return torch.complex128
-    return torch.float64 if dtype.is_floating_point else dtype
+def _widened(tensor: Tensor) -> Tensor:
+    if tensor.is_complex():
+        return tensor.to(torch.complex128)
+    return tensor.double() if tensor.is_floating_point() else tensor
 
 
-def _of_operator(logged: ForwardCall) -> Forward:
+def _of_operator(logged: ForwardCall, convert: Conversion) -> Forward:
     call = logged.call
     devices = {tensor.device for tensor in logged.differentiable}
+
+    def retyped(argument: Any) -> Any:
+        is_dtype = isinstance(argument, torch.dtype)
+        return convert(torch.empty(0, dtype=argument)).dtype if is_dtype else argument
 
     def function(inputs: Sequence[Tensor]) -> list[Tensor]:
         given = dict(zip(map(id, logged.differentiable), inputs, strict=True))
         args, kwargs = map_tensors(
-            lambda tensor: widened(given.get(id(tensor), tensor)).clone(), (call.args, call.kwargs)
+            lambda tensor: convert(given.get(id(tensor), tensor)).clone(), (call.args, call.kwargs)
         )
-        args = [_wide(each) if isinstance(each, torch.dtype) else each for each in args]
-        if kwargs.get("dtype") is not None:
-            kwargs["dtype"] = _wide(kwargs["dtype"])
+        args = [retyped(each) for each in args]
+        kwargs = {name: retyped(each) for name, each in kwargs.items()}
         first = next(iter(args), None)
         if logged.view is not None:
             args[0] = args[0].as_strided(*logged.view)
@@ -115,19 +123,15 @@ def _of_operator(logged: ForwardCall) -> Forward:
             result: Any = call.operator(*args, **kwargs)
         return tensors_in(first if result is None or logged.view is not None else result)
 
-    return Forward(function, [*map(widened, logged.differentiable)], logged.follows_a_draw)
+    return Forward(function, [*map(convert, logged.differentiable)], logged.follows_a_draw)
 
 
 def _of_function(op: Op) -> Iterator[Forward]:
-    """A custom Function may hold float32 tensors of its own, and then fails in float64."""
     kept = dict(zip(op.inputs, (tensor.detach() for tensor in kept_inputs(op)), strict=True))
     varied = [value for value in kept if value.requires_grad]
     with ForwardLog(copies=False) as log:
         rerun(op)
-    conversions: list[Callable[[Tensor], Tensor]] = [widened]
-    if any(value.dtype in (torch.float32, torch.complex64) for value in varied):
-        conversions.append(Tensor.detach)
-    for convert in conversions:
+    for convert in _precisions(value.dtype for value in varied):
         tensors = {value: convert(tensor) for value, tensor in kept.items()}
 
         def function(

@@ -65,7 +65,8 @@ class HookEffects:
             return ""
         for index in indices:
             if not _matches(records[index], computed[index]):
-                other = ", or its backward is random or has state" * node.is_custom
+                is_users = node.is_custom and not node.function.__module__.startswith("torch.")
+                other = ", or its backward is random or has state" * is_users
                 return (
                     "In the recorded backward pass a hook changed what this node sent"
                     f"{_change(computed[index], records[index])}{other}. {_NOT_APPLIED}"

@@ -33,7 +33,8 @@ def call_from_saved(live: LiveNode) -> tuple[OperatorCall, list[Tensor], list[st
     tensors = {name: x for name, x in saved_contents(live).items() if isinstance(x, Tensor)}
     signed = {k: v for k, v in decoded_settings(live).items() if not isinstance(v, str)}
     known = saved_settings(live.grad_fn) | signed
-    spare: dict[str, Any] = _UNSAVED | {"size": output.shape if output else None}
+    blank = torch.empty(output.shape if output else (), device="meta")
+    spare: dict[str, Any] = _UNSAVED | {"size": blank.shape, "stride": blank.stride()}
 
     generator = torch.Generator().manual_seed(1)
     arguments: dict[str, Any] = {}

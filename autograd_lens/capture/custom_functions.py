@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,4 +21,4 @@ def backward_function(function: type[torch.autograd.Function]) -> Callable[..., 
         if inner is None:
             break
         backward = inner
-    return backward
+    return backward.func if isinstance(backward, partial) else backward

@@ -42,7 +42,7 @@ def assign(x):
         lambda x: x.double(),
         lambda x: x * 1j,
         lambda x: checkpoint(lambda x: x.sin().exp(), x, use_reentrant=True),
-        lambda x: checkpoint(lambda x: x.sin().exp(), x, use_reentrant=False),
+        lambda x: checkpoint(lambda x: F.dropout(x.sin()), x, use_reentrant=False),
         custom(torch.square, lambda g, x: g.mul_(x.mul_(2))),
     ],
 )
