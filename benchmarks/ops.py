@@ -2,9 +2,8 @@
 
     python benchmarks/ops.py [--device cuda] [--threads N] [--only summarize|resize|field]
 
-Contenders take turns, and each keeps its best time, so that a busy machine slows them alike. The
-floor is the time to read the inputs once (``sum``) and write the outputs once (``fill_``) in
-memory that is already mapped.
+Contenders take turns, and each keeps its best time. The floor is the time to read the inputs once
+(``sum``) and write the outputs once (``fill_``) in memory that is already mapped.
 """
 
 from __future__ import annotations
@@ -13,6 +12,7 @@ import argparse
 import itertools
 import math
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -29,13 +29,18 @@ RESIZES = ((128, 256), (256, 128), (224, 640), (640, 224), (320, 640), (640, 320
 
 
 def best_times(calls: Sequence[Call], device: torch.device, seconds: float) -> list[float]:
+    # Other programs interrupt long calls more often than short ones. Processor time leaves that
+    # out, but it is the whole story only for one thread.
+    alone = device.type == "cpu" and torch.get_num_threads() == 1 and sys.platform != "win32"
+    clock = time.thread_time if alone else time.perf_counter
+
     def timed(call: Call, repeats: int) -> float:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(repeats):
             call()
         if device.type == "cuda":
             torch.cuda.synchronize(device)
-        return (time.perf_counter() - start) / repeats
+        return (clock() - start) / repeats
 
     for call in calls:
         timed(call, 1)
