@@ -22,7 +22,7 @@ def execution_id() -> str | None:
 
 
 def release_on_rerun(release: Callable[[], None]) -> None:
-    """Call `release` before the running cell runs again, or once it has been deleted."""
+    """Call `release` before the running cell runs again."""
     shell = get_ipython()
     if shell is not None and (cell := _request().get("metadata", {}).get("cellId")):
         _releases[cell].append((execution_id(), release))
@@ -30,14 +30,13 @@ def release_on_rerun(release: Callable[[], None]) -> None:
 
 
 def release_stale(_info: object) -> None:
-    metadata = _request().get("metadata", {})
-    for cell in [metadata.get("cellId"), *metadata.get("deletedCells", [])]:
-        for execution, release in _releases.pop(cell, []):
-            # Magics such as %%capture run a cell within the cell.
-            if execution == execution_id():
-                _releases[cell].append((execution, release))
-            else:
-                release()
+    cell = _request().get("metadata", {}).get("cellId")
+    for execution, release in _releases.pop(cell, []):
+        # Magics such as %%capture run a cell within the cell.
+        if execution == execution_id():
+            _releases[cell].append((execution, release))
+        else:
+            release()
 
 
 def _request() -> dict[str, Any]:

@@ -177,8 +177,12 @@ class LensMagics(Magics):
         error = result and (result.error_before_exec or result.error_in_exec)
         trace._result = result and result.result
         trace.__exit__(error and type(error), error, error and error.__traceback__)
-        if not (result and result.error_before_exec):
+        if result and result.error_before_exec:
+            return
+        try:
             self._present(trace, options)
+        except KeyboardInterrupt:
+            print("The cell has run, but its lens was interrupted. %autograd_lens opens it.")
 
     def _show_traceback(self, *arguments: Any, **options: Any) -> None:
         if error := sys.exception():

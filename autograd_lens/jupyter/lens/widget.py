@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import traitlets
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from autograd_lens.api.trace import Trace
 
 _MOST_SESSIONS = 8
+_LONG_TRACE = 10_000
 
 
 class Opening(TypedDict):
@@ -129,10 +132,27 @@ def show(trace: Trace, *, quiz: bool = False) -> LensWidget | None:
     if not cells.in_notebook():
         print(trace.report())
         return None
-    widget = LensWidget(trace, quiz=quiz)
+    with _progress_note(trace):
+        widget = LensWidget(trace, quiz=quiz)
     cells.release_on_rerun(widget.close)
     widget._ipython_display_()
     return widget
+
+
+@contextmanager
+def _progress_note(trace: Trace) -> Iterator[None]:
+    """A long trace takes seconds to analyse, which must not look like the user's code hanging."""
+    recording = trace._unanalysed or trace._recording
+    count = max(len(recording.ops), len(recording.live)) if recording else 0
+    if count < _LONG_TRACE:
+        yield
+        return
+    text = f"Autograd Lens is working through {count:,} operations. Interrupt to skip it."
+    note = display({"text/plain": text}, raw=True, display_id=True)
+    try:
+        yield
+    finally:
+        note.update({"text/plain": ""}, raw=True)
 
 
 def _backend(trace: Trace) -> str:

@@ -112,6 +112,7 @@ export class Canvas {
 
   private resized(): void {
     if (!this.frame.clientWidth) return;
+    this.viewport.resized();
     if (this.viewport.touched) this.show(this.lens.selection?.box);
     else this.viewport.home(this.bounds(this.current()));
   }

@@ -76,8 +76,11 @@ export class Inspector {
     else if (!selection?.facts) this.title("", "", null, null);
 
     const facts = selection?.facts;
+    if (this.tabs.contains(document.activeElement)) this.panel.focus({ preventScroll: true });
+    // Until the new node's facts arrive, the tabs are still those of the last one.
+    for (const tab of this.tabs.children) tab.toggleAttribute("inert", true);
     if (!facts) {
-      this.setTabs(null);
+      setChildren(this.tabs, null);
       this.el.classList.remove("al-wide");
       const content = selection?.box && (box ?? cluster) ? groupPanel(lens, selection.box) : null;
       this.fill(async () => [
@@ -129,15 +132,8 @@ export class Inspector {
       this.panel.scrollTop = 0;
       this.fill((signal) => this.content(facts, id, signal));
     };
-    this.setTabs(tabs.length > 1 ? tabList("Inspector", tabs, current, choose) : null);
+    setChildren(this.tabs, tabs.length > 1 ? tabList("Inspector", tabs, current, choose) : null);
     return current;
-  }
-
-  private setTabs(list: HTMLElement | null): void {
-    const focused = this.tabs.contains(document.activeElement);
-    if (focused) this.panel.focus({ preventScroll: true });
-    setChildren(this.tabs, list);
-    if (focused) list?.querySelector<HTMLElement>('[tabindex="0"]')?.focus({ preventScroll: true });
   }
 
   private async content(node: NodeFacts, id: string, signal: AbortSignal): Promise<Child> {
@@ -167,8 +163,7 @@ export class Inspector {
     const { signal } = (this.shown = new AbortController());
     const active = document.activeElement as HTMLElement | null;
     const key = active?.dataset.key;
-    const focused = this.panel.contains(active) || active?.isConnected === false;
-    if (focused) this.panel.focus({ preventScroll: true });
+    if (this.panel.contains(active)) this.panel.focus({ preventScroll: true });
     void fillWhenReady(this.panel, () => content(signal)).then(() => {
       if (!key || document.activeElement !== this.panel) return;
       this.panel.querySelector<HTMLElement>(`[data-key="${key}"]`)?.focus({ preventScroll: true });

@@ -6,16 +6,16 @@ import { section } from "./parts";
 const BOXES = {
   backward: "Backward node",
   leaf: "Leaf tensor",
-  group: "Group: click to open",
-  off: "No gradient gets here",
+  group: "Closed group",
+  off: "Gets no gradient",
 };
 
 const ARROWS = {
-  ok: "Gradient, with its norm",
+  ok: "Gradient and norm",
   zero: "All zeros",
   "non-finite": "NaN or Inf",
   cut: "The graph breaks",
-  untracked: "Data, but no gradient",
+  untracked: "Data, no gradient",
 };
 
 const KEYS = [

@@ -52,6 +52,7 @@ function columnsFor(lens: Lens): Column[] {
 
 export function parameterTable(lens: Lens, rows: ParameterRow[]): Child {
   const columns = columnsFor(lens);
+  const total = lens.opening.overview.parameter_count;
   const body = h("tbody");
   const fill = () => {
     const cells = (row: ParameterRow) => columns.map((column) => h("td", {}, column.cell(row)));
@@ -84,7 +85,8 @@ export function parameterTable(lens: Lens, rows: ParameterRow[]): Child {
   const head = h("thead", {}, h("tr", {}, headers));
   return [
     h("table", { class: "al-table al-parameters", "aria-label": "Parameters" }, head, body),
-    rows.length > MOST_ROWS &&
-      hint(`The first ${MOST_ROWS} of ${formatCount(rows.length)}. Sort to see others.`),
+    total > MOST_ROWS &&
+      hint(`The first ${MOST_ROWS} of ${formatCount(total)}. Sort to see others.`),
+    total > rows.length && hint(`This saved lens holds ${formatCount(rows.length)} of them.`),
   ];
 }

@@ -80,23 +80,9 @@ export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
     stepBar(lens),
     h("div", { class: "al-body" }, h("div", { class: "al-main" }, canvas.el, sheet), inspector.el),
   );
-  keepKeys(frame);
   lens.page.el.classList.add("al-lens-root");
   setChildren(lens.page.el, frame, below);
   void lens.start();
-}
-
-function keepKeys(el: HTMLElement): void {
-  el.addEventListener("focusin", ({ target }) =>
-    (target as Element).setAttribute("data-lm-suppress-shortcuts", "true"),
-  );
-  el.addEventListener(
-    "beforeinput",
-    (e) => {
-      if (e.inputType === "insertLineBreak") e.stopPropagation();
-    },
-    true,
-  );
 }
 
 /** Hands the keyboard back to whatever holds the lens, such as a notebook's cell. */

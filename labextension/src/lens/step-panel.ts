@@ -152,7 +152,11 @@ export async function leafSection(lens: Lens): Promise<Child> {
   const verdict = ({ complete, changed, difference }: LeafChange) => {
     if (!complete) return hintSpan("not yet");
     if (!changed) return hintSpan("same");
-    return h("b", { "data-severity": "note" }, `changed by ${formatNumber(difference)}`);
+    return h(
+      "b",
+      { "data-severity": "note" },
+      isNaN(difference) ? "changed" : `changed by ${formatNumber(difference)}`,
+    );
   };
   const rows = leaves.map((leaf) => {
     const stepped = (leaf.complete || leaf.stepped) && sizeBadge(sizeOf(leaf.stepped));

@@ -10,6 +10,7 @@ import { hint } from "./parts";
 import type { TensorPage } from "./types";
 
 const HISTOGRAM_HEIGHT = 84;
+const MOST_RINGS = 20;
 const NON_FINITE_COLOUR = "#c724b1";
 
 export async function tensorPlots(
@@ -69,9 +70,11 @@ function figure(page: TensorPage, root: HTMLElement, width: number, withHistogra
   const [rows, columns] = page.values.shape;
   const [tall, wide] = page.block;
   const values = Array.from(page.values.data);
-  const z = Array.from({ length: rows }, (_, row) =>
-    values.slice(row * columns, (row + 1) * columns).map((v) => (isFinite(v) ? v : null)),
-  );
+  const grid = <Cell>(cell: (value: number) => Cell) =>
+    Array.from({ length: rows }, (_, row) =>
+      values.slice(row * columns, (row + 1) * columns).map(cell),
+    );
+  const cells = { x0: (wide - 1) / 2, dx: wide, y0: (tall - 1) / 2, dy: tall, hoverongaps: false };
   const faults = [...values.keys()].filter((at) => !isFinite(values[at]));
   const histogram = withHistogram ? page.histogram : null;
   const height = mapHeight(page) + (histogram ? HISTOGRAM_HEIGHT : 0);
@@ -82,23 +85,31 @@ function figure(page: TensorPage, root: HTMLElement, width: number, withHistogra
   const data = [
     {
       type: "heatmap",
-      ...{ z, x0: (wide - 1) / 2, dx: wide, y0: (tall - 1) / 2, dy: tall },
+      ...{ ...cells, z: grid((value) => (isFinite(value) ? value : null)) },
       ...{ zmin: -largest(page), zmax: largest(page) },
       colorscale: colours.map((colour, at) => [at / 2, colour]),
       colorbar: { thickness: 8, outlinewidth: 0, len: 1 - split, y: 1, yanchor: "top", ypad: 0 },
       hovertemplate: "row %{y}, column %{x}: %{z:.4~g}<extra></extra>",
     },
     {
+      type: "heatmap",
+      ...{ ...cells, z: grid((value) => (isFinite(value) ? null : 1)), showscale: false },
+      text: faults.length ? grid((value) => (isFinite(value) ? "" : formatNumber(value))) : "",
+      colorscale: [0, 1].map((at) => [at, NON_FINITE_COLOUR]),
+      hovertemplate: "row %{y}, column %{x}: %{text}<extra></extra>",
+      visible: faults.length > 0,
+    },
+    {
+      // One cell in a large map is too small to find.
       type: "scatter",
       mode: "markers",
-      x: faults.map((at) => (at % columns) * wide + (wide - 1) / 2),
-      y: faults.map((at) => Math.floor(at / columns) * tall + (tall - 1) / 2),
-      text: faults.map((at) => formatNumber(values[at])),
-      marker: { symbol: "x", size: 6, color: NON_FINITE_COLOUR },
-      hovertemplate: "row %{y}, column %{x}: %{text}<extra></extra>",
+      x: faults.map((at) => (at % columns) * wide + cells.x0),
+      y: faults.map((at) => Math.floor(at / columns) * tall + cells.y0),
+      marker: { symbol: "circle-open", size: 13, color: NON_FINITE_COLOUR },
+      hoverinfo: "skip",
+      visible: faults.length <= MOST_RINGS,
     },
   ] as Data[];
-  if (faults.length > 1000) Object.assign(data[1], { x: [], y: [] });
   if (histogram) {
     const dx = (histogram.high - histogram.low) / histogram.counts.length;
     data.push({
@@ -132,7 +143,6 @@ function figure(page: TensorPage, root: HTMLElement, width: number, withHistogra
       nticks: 3,
     },
   } as Partial<Layout>;
-  if (faults.length > 1000) layout.plot_bgcolor = NON_FINITE_COLOUR;
   return { data, layout };
 }
 

@@ -51,7 +51,12 @@ function answersFrom(snapshot: Snapshot): Answers {
     const links = Object.values(nodes).map(({ link }) => link);
     const within = (field: "name" | "detail") =>
       links.filter((link) => link[field].toLowerCase().includes(text.trim().toLowerCase()));
-    return [...new Set([...within("name"), ...within("detail")])].slice(0, MOST_MATCHES);
+    const found = [...new Set([...within("name"), ...within("detail")])];
+    const total = snapshot.overview.node_count;
+    if (found.length || links.length === total) return found.slice(0, MOST_MATCHES);
+    throw new Error(
+      `No match in the ${links.length} of ${total} nodes that this saved lens holds.`,
+    );
   };
   return {
     "lens.fold": ({ move }) => sceneOf(snapshot, held(destination(move))),

@@ -9,7 +9,8 @@ export interface Bounds {
 
 const SMALLEST = 0.03;
 const LARGEST = 3;
-const READABLE = 1;
+const LEGIBLE = 0.8;
+const READABLE = 0.95;
 const COMFORTABLE = 1.15;
 const MARGIN = 12;
 const DRAG_PIXELS = 4;
@@ -23,6 +24,7 @@ export class Viewport {
   private x = 0;
   private y = 0;
   private scale = 1;
+  private width = 0;
 
   constructor(
     private readonly frame: HTMLElement,
@@ -34,9 +36,17 @@ export class Viewport {
 
   /** As much as can be read. If that is not everything, the part around `focus`. */
   home(focus?: Bounds): void {
-    this.scale = clamp(this.fitting(), READABLE, COMFORTABLE);
+    const whole = this.fitting();
+    this.scale = whole < LEGIBLE ? READABLE : Math.min(whole, COMFORTABLE);
     this.centre(focus ?? this.content);
     this.touched = false;
+  }
+
+  /** Keeps in the middle what was there before the frame's width changed. */
+  resized(): void {
+    const { clientWidth } = this.frame;
+    this.moveTo(this.x + (clientWidth - (this.width || clientWidth)) / 2, this.y);
+    this.width = clientWidth;
   }
 
   fit(): void {
