@@ -19,19 +19,16 @@ from tests.browser.lens import CNN, IMPORTS, trace
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 
 FINDING = """
-logits = encoder(x)
-choice = logits.argmax(dim=1)
-guess = decoder(codebook[choice])
-loss = F.mse_loss(guess, x)
+position = (x * scale).long()
+value = table[position] + offset
+loss = F.mse_loss(value, target)
 loss.backward()
 """
 
 SET_UP = """
 torch.manual_seed(0)
-encoder, decoder = nn.Linear(4, 3), nn.Linear(2, 4)
-codebook, x = torch.randn(3, 2), torch.randn(2, 4)
-layer = nn.TransformerEncoderLayer(32, 4, 64, dropout=0.0, batch_first=True)
-model = nn.TransformerEncoder(layer, 12)
+x, table, target = torch.rand(4), torch.randn(8), torch.randn(4)
+scale, offset = nn.Parameter(torch.tensor(5.0)), nn.Parameter(torch.zeros(4))
 """
 
 RESIZE = """
@@ -64,21 +61,10 @@ def stepping(lab: Notebook) -> Locator:
     return lens.el
 
 
-def folding(lab: Notebook) -> Locator:
-    lens = trace(lab, "loss = model(torch.randn(2, 8, 32))[..., 0].mean()\nloss.backward()")
-    lens.graph.get_by_role("button", name="× 12, open group").press("Enter")
-    lens.settle()
-    lens.inspector.get_by_label("Repetition", exact=True).fill("7")
-    lab.page.keyboard.press("Enter")
-    lens.settle()
-    return lens.el
-
-
 PICTURES: dict[str, Callable[[Notebook], Locator]] = {
     "lens": finding,
     "call": call,
     "stepping": stepping,
-    "folding": folding,
 }
 
 

@@ -191,7 +191,7 @@ class LensMagics(Magics):
 
     def _present(self, trace: Trace, options: Options) -> None:
         self._latest = trace
-        cells.release_on_rerun(trace.close)
+        cells.release_on_rerun(trace._discard)
         if options.out:
             self.shell.user_ns[options.out] = trace
         if options.quiet:

@@ -45,7 +45,7 @@ def _imports(module_lab):
 def printed(lab, expression):
     """What a grid should show for each tensor: it prints three or four digits."""
     tensors = lab.evaluate(f"[g.flatten().tolist() for g in {expression}]")
-    return [pytest.approx(values, rel=6e-3, abs=1e-7) for values in tensors]
+    return [pytest.approx(values, rel=6e-3, abs=6e-6) for values in tensors]
 
 
 def test_calling_a_resize_reads_what_autograd_gives(lab):
@@ -83,7 +83,9 @@ def test_calling_a_convolution_after_backward(lab):
     expect(lens.title).to_have_text("ConvolutionBackward0")
     lens.settle()
     lens.call()
-    assert lens.numbers()[1:] == printed(lab, "(net[2].weight.grad[0, 0], net[2].bias.grad)")
+    assert lens.numbers()[1:] == printed(lab, "(net[2].weight.grad[0, 0],)")
+    bias = lens.result.locator(".al-tensor-row", has_text="bias").locator(".al-size")
+    assert [[float(bias.inner_text())]] == printed(lab, "(net[2].bias.grad,)")
     lens.result.get_by_label("Index on axis 1").last.fill("1")
     lens.settle()
     assert lens.numbers()[1:2] == printed(lab, "(net[2].weight.grad[0, 1],)")

@@ -6,6 +6,8 @@ import { hint, icon, iconButton, prose } from "./parts";
 import { highlight, locationLink } from "./source";
 import type { FindingFacts, Place } from "./types";
 
+const LONGEST_ERROR = 110;
+
 export function findingsBand(lens: Lens): HTMLElement {
   const { findings, error, notes } = lens.opening.overview;
   const body = h("div", { class: "al-finding-body", "aria-live": "polite" });
@@ -38,11 +40,16 @@ export function findingsBand(lens: Lens): HTMLElement {
       location && severity !== "note" ? [{ location, severity, message }] : [],
     ),
   );
-  const raised = error && `The code raised ${error.split("\n")[0]}`;
+  const raised = error && `The code raised ${shorten(error.split("\n")[0])}`;
   const remarks = [raised, ...notes]
     .filter(Boolean)
     .map((text) => h("div", { class: "al-remark", title: text }, icon("note"), hint(prose(text))));
   return h("div", {}, card, remarks);
+}
+
+/** The whole message is in the cell's traceback. */
+function shorten(text: string): string {
+  return text.length > LONGEST_ERROR ? `${text.slice(0, LONGEST_ERROR)}…` : text;
 }
 
 function describe(lens: Lens, finding: FindingFacts): Child[] {

@@ -6,7 +6,7 @@ export function formatNumber(value: number, digits = 3): string {
   const size = Math.abs(value);
   if (Number.isInteger(value) && size < 1e6) return String(value);
   if (size >= 1e-3 && size < 10 ** digits) return String(Number(value.toPrecision(digits)));
-  return value.toExponential(digits - 2).replace(/\.?0*e\+?/, "e");
+  return value.toExponential(Math.max(digits - 2, 1)).replace(/\.?0*e\+?/, "e");
 }
 
 export function formatCount(count: number): string {
@@ -22,7 +22,7 @@ export function formatShape(shape: number[]): string {
 }
 
 export function describeTensor({ shape, dtype, device }: TensorInfo): string {
-  return `${formatShape(shape)} ${dtype.replace("torch.", "")} ${device}`;
+  return `${formatShape(shape)} ${dtype.replace("torch.", "")}${device === "cpu" ? "" : ` ${device}`}`;
 }
 
 export function formatSeconds(seconds: number): string {

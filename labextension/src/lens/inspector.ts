@@ -172,19 +172,16 @@ export class Inspector {
 
   private introduction(): Child[] {
     const { overview, live, backend } = this.lens.opening;
-    const size = [
-      counted(overview.node_count, "node"),
-      counted(overview.parameter_count, "leaf tensor"),
-    ];
+    const { node_count: nodes, parameter_count: leaves } = overview;
+    const size = [counted(nodes - leaves, "operation"), counted(leaves, "leaf tensor")];
+    const invitation = this.lens.quiz
+      ? "Quiz: click a node, guess what it sends on, and press Call. "
+      : `Click a node to inspect it${live ? " and call it" : ""}. `;
     return [
       h(
         "div",
         { class: "al-why" },
-        h(
-          "b",
-          {},
-          live ? "Click a node to inspect it and call it. " : "Click a node to inspect it. ",
-        ),
+        h("b", {}, invitation),
         "Gradients flow down, from the loss to the leaves.",
       ),
       legend(this.lens),

@@ -30,7 +30,11 @@ function percent(share: number): string {
 
 function columnsFor(lens: Lens): Column[] {
   const name = ({ node, name, severity }: ParameterRow) => [
-    button(name, () => lens.reveal(node), { class: "al-link" }),
+    button(
+      name.split(/(?<=\.)/).map((part) => [part, h("wbr")]),
+      () => lens.reveal(node),
+      { class: "al-link" },
+    ),
     severity && h("span", { "data-severity": severity, title: severity }, icon(severity)),
   ];
   const norm = ({ gradient, state }: ParameterRow) =>

@@ -88,7 +88,14 @@ function meeting(lens: Lens, facts: NodeFacts, { parts, count, total }: Meeting,
     const content = numbers(lens, { node, role: "part", keys: [slot, part] });
     const badge = edited && hintSpan("edited");
     const open = isSmall(tensor) && count <= 4;
-    return tensorRow({ label, summary, badge, content: summary ? content : undefined, open });
+    return tensorRow({
+      label,
+      tensor,
+      summary,
+      badge,
+      content: summary ? content : undefined,
+      open,
+    });
   });
   const complete = parts.every(({ done }) => done);
   const sum = tensorRow({

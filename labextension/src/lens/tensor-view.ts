@@ -6,7 +6,8 @@ import { fillWhenReady, hint, sizeBadge } from "./parts";
 import { tensorPlots } from "./tensor-plots";
 import type { Summary, TensorAddress, TensorInfo, TensorPage } from "./types";
 
-const WRAP = 8;
+const WRAP = 5;
+const MOST_ROOMY_COLUMNS = 5;
 const DIGITS = 4;
 const OPEN_UP_TO = 36;
 
@@ -40,26 +41,30 @@ export function tensorGrid(page: TensorPage, pick?: PickCell): HTMLElement {
   const { values, imaginary, summary } = page;
   const columns = values.shape[1];
   const largest = Math.max(Math.abs(summary.min), Math.abs(summary.max)) || 1;
+  const width = page.shape.length < 2 ? WRAP : columns;
+  const digits = Math.min(width, values.data.length) > MOST_ROOMY_COLUMNS ? DIGITS - 1 : DIGITS;
   const cell = (value: number, at: number) => {
     const index = element(page, Math.floor(at / columns), at % columns);
-    const write = (digits: number) => {
-      const real = page.dtype === "bool" ? ["False", "True"][value] : formatNumber(value, digits);
+    const write = (precision: number) => {
+      const real =
+        page.dtype === "bool" ? ["False", "True"][value] : formatNumber(value, precision);
       if (!imaginary) return real;
       const part = imaginary.data[at];
-      return `${real}${part < 0 ? "" : "+"}${formatNumber(part, digits)}j`;
+      return `${real}${part < 0 ? "" : "+"}${formatNumber(part, precision)}j`;
     };
     const kind = !isFinite(value) ? "non-finite" : value < 0 ? "negative" : value ? "positive" : "";
     const title = `[${index.join(", ")}] = ${write(page.dtype === "float64" ? 16 : 8)}`;
     const style = `--al-share: ${Math.round((Math.abs(value) / largest) * 28) || 0}%`;
     const onclick = pick && (() => pick(index));
-    return h("td", { "data-kind": kind, title, style, onclick }, write(DIGITS));
+    return h("td", { "data-kind": kind, title, style, onclick }, write(digits));
   };
   const cells = Array.from(values.data, cell);
-  const width = page.shape.length < 2 ? WRAP : columns;
   const rows = Array.from({ length: Math.ceil(cells.length / width) }, (_, row) =>
     h("tr", {}, cells.slice(row * width, (row + 1) * width)),
   );
-  const style = `--al-characters: ${Math.max(...cells.map((td) => td.textContent.length))}`;
+  // Columns are equally wide where there is room for that.
+  const longest = Math.max(...cells.map((td) => td.textContent.length));
+  const style = `--al-characters: ${digits === DIGITS ? longest : 0}`;
   const table = h("table", { class: pick ? "al-grid al-pickable" : "al-grid", style }, rows);
   return h("div", { class: "al-scroller" }, table);
 }
@@ -119,13 +124,19 @@ export function isSmall(tensor: TensorInfo | null | undefined): boolean {
 
 /** One line about a tensor, which unfolds to its numbers. */
 export function tensorRow({ label, tensor, summary, badge, content, open }: TensorRow) {
+  const single =
+    summary?.count === 1 && sizeOf(summary).state === "ok" && !tensor?.dtype.includes("complex");
   const line = [
     h("span", { class: "al-tensor-name" }, label),
     h("span", { class: "al-tensor-type" }, tensor && describeTensor(tensor)),
     badge,
-    summary !== undefined && sizeBadge(sizeOf(summary)),
+    single
+      ? h("b", { class: "al-size", title: summary.mean }, formatNumber(summary.mean, DIGITS))
+      : summary !== undefined && sizeBadge(sizeOf(summary)),
   ];
-  if (!content) return h("div", { class: "al-tensor-row" }, h("div", { class: "al-line" }, line));
+  // A single number is on the line already.
+  if (!content || single)
+    return h("div", { class: "al-tensor-row" }, h("div", { class: "al-line" }, line));
   const body = h("div", { class: "al-tensor-body" });
   let ready: Promise<void> | undefined;
   const load = () => (ready ??= fillWhenReady(body, content));
