@@ -63,7 +63,7 @@ class LensWidget(ViewWidget):
         opening = Opening(
             overview=summary,
             scene=scene_of(self._folding.view(), self.findings),
-            selected=trace.selected and inspect_node(trace, trace.selected),
+            selected=inspect_node(trace, trace.selected) if trace.selected else None,
             live=trace._recording is not None,
             backend=_backend(trace),
         )
