@@ -39,13 +39,13 @@ function scaled(value: number, units: string[]): string {
 }
 
 export function sizeOf(summary: Summary | null | undefined): GradientSize {
-  if (!summary) return { norm: null, state: "none", nans: 0, infs: 0 };
+  if (!summary) return { norm: null, state: "none", nans: 0, infs: 0, negative: false };
   const { norm, nans, infs, zeros, count } = summary;
   const state = nans || infs ? "non-finite" : count && zeros === count ? "zero" : "ok";
-  return { norm, state, nans, infs };
+  return { norm, state, nans, infs, negative: false };
 }
 
-/** The text on an arrow. */
+/** The norm, or what is wrong with the gradient. */
 export function formatSize({ norm, state, nans, infs }: GradientSize): string {
   if (state === "non-finite") return [nans && "NaN", infs && "Inf"].filter(Boolean).join(" + ");
   if (state === "ok") return formatNumber(norm ?? 0);

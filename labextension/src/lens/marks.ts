@@ -44,7 +44,8 @@ function flowLabel(arrow: SVGGElement, { gradient, count, edited }: ArrowStep): 
   const x = recorded?.getAttribute("x") ?? middle(0);
   const y = recorded?.getAttribute("y") ?? middle(1);
   const largest = count > 1 && gradient.state === "ok" ? "max " : "";
-  const text = `\u00a0${largest}${formatSize(gradient)}${edited ? " (edited)" : ""}`;
+  const sign = count === 1 && gradient.negative && gradient.state === "ok" ? "-" : "";
+  const text = `\u00a0${largest}${sign}${formatSize(gradient)}${edited ? " (edited)" : ""}`;
   return svg("text", { class: "al-flow-label", x, y }, text);
 }
 

@@ -71,7 +71,8 @@ function gradientSections(lens: Lens, facts: NodeFacts): Child[] {
     return gradient(label, tensor, summary, { node, role: "incoming", keys: [slot] });
   });
   const outgoing = (edge: Edge, side: boolean) => {
-    const { target, tensor, name, index } = edge;
+    const { target, tensor, index } = edge;
+    const name = edge.name || "input";
     const label = target === null ? name : nodeButton(lens, target, name);
     if (edge.cut || !edge.tracked || target === null) {
       const reason = target === null ? "needs no gradient" : "not tracked";
