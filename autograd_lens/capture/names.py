@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from autograd_lens.capture.recording import Recording
 
 _CONTAINER_LIMIT = 256
+_HOLDER_LIMIT = 64
+_HOLDERS = (nn.Module, torch.optim.Optimizer)
 _HISTORY = frozenset({"Out", "In"})
 
 
@@ -25,11 +27,18 @@ def name_locals(table: ValueTable, variables: Mapping[str, Any]) -> None:
         value = table.by_id.get(id(thing))
         if value is not None and not value.name and value.ref() is thing and name.isidentifier():
             value.name = name
+        elif issubclass(type(thing), _HOLDERS) and name not in ("self", "_"):
+            known = id(thing) in table.holders
+            if name.isidentifier() and (known or len(table.holders) < _HOLDER_LIMIT):
+                table.holders[id(thing)] = (name, thing)  # The outermost function returns last.
 
 
 def name_everything(recording: Recording, variables: Mapping[str, Any]) -> None:
     """Name what the variables hold, and list the trace's leaves."""
     things = list(_named_things(variables))
+    visible = {id(thing) for _, thing in things}
+    things += [pair for key, pair in recording.values.holders.items() if key not in visible]
+    recording.values.holders.clear()
     _name_modules(recording, things)
     named: set[int] = set()
     for name, thing in things:

@@ -18,6 +18,8 @@ _LONG_LIST = 64
 class ValueTable:
     def __init__(self, log: Callable[[Op], None]) -> None:
         self.by_id: dict[int, Value] = {}
+        self.holders: dict[int, tuple[str, Any]] = {}
+        """By id, the modules and optimizers that functions had in their variables."""
         self.budget = Budget()
         self.rerun_budget = Budget(large=256 * MIB)
         self._log = log

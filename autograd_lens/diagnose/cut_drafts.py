@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 
 from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.passes import Pass
-from autograd_lens.diagnose.cut_wording import LOOKUP_FIX, TRIP_FIX, is_cast, is_rebinding, wording
+from autograd_lens.diagnose.cut_wording import (
+    FUNCTIONAL_FIX,
+    LOOKUP_FIX,
+    TRIP_FIX,
+    is_cast,
+    is_rebinding,
+    wording,
+)
 from autograd_lens.diagnose.drafts import Draft, op_name, place
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import Cut, way_from
@@ -61,6 +68,9 @@ def cut_draft(
         if made is not None and base_name(made) in _ROUNDINGS:
             what += f" ({op_name(made)} before it is flat as well)"
             places += facts.at(made, "flat here")[:1]
+    written = next((v for v in way[1:3] if v.leaf and v.leaf.module and v.producer), None)
+    if written is not None and kind == "cut" and first.source.leaf is None:
+        fix = FUNCTIONAL_FIX
     for value in way[1:]:
         op = value.producer
         if op is not None and op.name == "grad":
@@ -77,7 +87,7 @@ def cut_draft(
     branch = below(nodes, avoid=set(at.within.nodes))
     trip = next((facts.flow.trips[v][0] for v in way if v in facts.flow.trips), None)
     if trip is not None and first.reentry is None:
-        what += " and, the lens infers, it comes back from outside torch as a constant"
+        what += " and the lens infers that its numbers return from outside torch"
         fix = TRIP_FIX
         places.insert(1, place(trip[1].location, "comes back here"))
     draft = Draft(kind, "warning", f"{what}, so {effect}.", fix, places, leaves)

@@ -17,10 +17,19 @@ TRIP_FIX = (
     "Keep it a tensor: use torch's functions in place of `math` and numpy, "
     "and `torch.stack` to gather tensors."
 )
+_SOFT_SIZE = (
+    "A size or an index has no derivative. Weigh all positions by a soft mask, such as "
+    "`torch.sigmoid(length - torch.arange(n))`."
+)
 LOOKUP_FIX = (
     "An index has no derivative. Interpolate between the neighbouring entries with weights made "
     "from the fractional part, as `grid_sample` does, or weigh all entries by a softmax."
 )
+FUNCTIONAL_FIX = (
+    "Compute with the tensor itself: pass it to the layer's functional form, such as `F.linear` "
+    "or `F.embedding`, or to `torch.func.functional_call`."
+)
+_CHOICES = frozenset({"argmax", "argmin", "max", "min", "topk"})
 _STRAIGHT_THROUGH = "`soft + (hard - soft).detach()`"
 
 
@@ -35,6 +44,9 @@ def wording(cut: Cut) -> Wording:
     op, name = cut.op, base_name(cut.op)
     call, source = op_name(op), value_name(cut.source)
     if cut.reentry is not None:
+        if type(op.escaped) is int:
+            what = f"{source} becomes a Python integer, which the lens infers the loss to depend on"
+            return Wording("cut", what, _SOFT_SIZE)
         form = "an array" if op.escaped is ARRAY else "Python numbers"
         return Wording(
             "cut",
@@ -65,13 +77,14 @@ def wording(cut: Cut) -> Wording:
         return Wording(
             "cut",
             f"only the numbers of {source} are written into {value_name(cut.result)}",
-            "Compute with the tensor itself: pass it to the functional form of the layer, "
-            "or to `torch.func.functional_call`.",
+            FUNCTIONAL_FIX,
         )
     if name in ("detach", "data"):
         return _detach_wording(cut)
     if op.switch is not None:
         return _switch_wording(cut)
+    if name == "Parameter":
+        return Wording("cut", f"`nn.Parameter` makes a new leaf of {source}", FUNCTIONAL_FIX)
     if name in _WRAPS:
         return Wording(
             "cut",
@@ -92,7 +105,7 @@ def _detach_wording(cut: Cut) -> Wording:
     if cut.source.leaf is not None and cut.source.leaf.is_parameter:
         return Wording(
             "cut",
-            f"only the numbers of {source} are taken here, without their link to the graph",
+            f"a detached copy of {source} is taken here",
             "Compute with the parameter itself. To run a module on other weights, "
             "use `torch.func.functional_call`.",
         )
@@ -155,6 +168,19 @@ def _discrete_wording(cut: Cut) -> Wording:
             "cut",
             f"{call} casts {source} to {dtype}, and integers have no gradient",
             "Drop the cast. If the values must be whole, use `x + (x.round() - x).detach()`.",
+        )
+    if cut.op.written:
+        return Wording(
+            "cut",
+            f"{call} writes {source} into a tensor of {dtype}, and integers have no gradient",
+            "Make that tensor with a floating-point dtype.",
+        )
+    if base_name(cut.op) not in _CHOICES:
+        return Wording(
+            "cut",
+            f"{call} turns {source} into integers, which have no gradient",
+            "Train on a smooth stand-in: a rank or a count becomes one when each comparison "
+            "in it is replaced by `torch.sigmoid(a - b)`.",
         )
     return Wording(
         "cut",

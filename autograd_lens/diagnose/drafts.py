@@ -15,8 +15,15 @@ from autograd_lens.graph.findings import Kind, Place, Severity
 from autograd_lens.graph.records import Location
 
 UNCHECKED = "Only `verify()` checks the hand-written backward of"
+_SPOKEN = {
+    **dict.fromkeys(("gt", "ge", "lt", "le", "eq", "ne"), "a comparison"),
+    "setitem": "the assignment",
+    "getitem": "indexing",
+    "data": "`.data`",
+}
 _CONTAINERS = (nn.Sequential,)
 _VIEWS = {"__getitem__": "a part of", "expand": "a view of", "view": "a view of"}
+_VIEWS |= {"T": "the transpose of", "t": "the transpose of"}
 
 
 @dataclass(slots=True)
@@ -68,16 +75,30 @@ def _is_library_layer(module: nn.Module | None) -> bool:
 
 
 def op_name(op: Op | None, otherwise: str = "an operation") -> str:
-    return otherwise if op is None else f"`{plain_name(op.name)}`"
+    if op is None:
+        return otherwise
+    name = plain_name(op.name)
+    return _SPOKEN.get(name, f"`{name}`")
 
 
 def value_name(value: Value, otherwise: str = "a tensor") -> str:
-    if value.label:
-        return f"`{value.label}`"
+    if label := _label(value):
+        return f"`{label}`"
     op = value.producer
-    if op is not None and op.name in _VIEWS and op.sources and op.sources[0].label:
-        return f"{_VIEWS[op.name]} `{op.sources[0].label}`"
-    return f"the result of {op_name(op)}" if op else otherwise
+    if op is None:
+        return otherwise
+    if op.name in _VIEWS and op.sources and (label := _label(op.sources[0])):
+        return f"{_VIEWS[op.name]} `{label}`"
+    if not op.sources and op.location is not None:
+        return f"the tensor made on line {op.location.line}"
+    return "a slice" if op.name == "__getitem__" else f"the result of {op_name(op)}"
+
+
+def _label(value: Value) -> str:
+    """A tensor that was written later may have got its name only then."""
+    later, tensor = value.memory.write, value.ref()
+    same = later is not None and tensor is not None and later.ref() is tensor
+    return value.label or (later.label if later and same else "")
 
 
 def leaf_name(leaf: Leaf) -> str:

@@ -27,6 +27,8 @@ class Facts:
         self.explained: set[Leaf] = set()
         """Leaves whose trouble an earlier rule has accounted for."""
         self.explained_passes: set[Pass] = set()
+        self.blamed: set[object] = set()
+        """Nodes at which a gradient was found to end."""
         self._signals: dict[Pass, Signal] = {}
         self._upstream: dict[Pass, dict[Value, Value | None]] = {}
 

@@ -34,7 +34,8 @@ def verdict(graph: Graph, findings: list[Finding]) -> str:
         for name in finding.tensors
     ]
     flowing = sum(states[node.id] == "ok" and node.name not in excused for node in leaves)
-    line = f"Healthy: the gradient reaches {_count(flowing, 'trainable tensor')}."
+    line = f"Healthy: the gradient reaches {_count(flowing, 'trainable tensor')}"
+    line += " in the passes that were kept." if len(graph.steps) > len(graph.passes) else "."
     if excused:
         line += f" It is harmlessly zero for {join_names([f'`{name}`' for name in excused])}."
     others = [

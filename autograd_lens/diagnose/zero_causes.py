@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import torch
 
 from autograd_lens.capture.arguments import decoded_settings
 from autograd_lens.capture.flow import Value
+from autograd_lens.capture.keeping import has_values, summary_of
+from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.diagnose.drafts import op_name, value_name
 from autograd_lens.diagnose.flow import is_all_zero
-from autograd_lens.diagnose.signal import random_gradients, respond
+from autograd_lens.diagnose.signal import count_of, random_gradients, respond
 from autograd_lens.diagnose.zeroed import Stop
 from autograd_lens.graph.records import Summary
 
-_STEPS = frozenset({"Round", "Floor", "Ceil", "Trunc", "Sign", "Sgn", "Heaviside", "Bernoulli"})
-_DRAWS = frozenset({"Normal", "Poisson", "Uniform"})
+_STEPS = frozenset({"Round", "Floor", "Ceil", "Trunc", "Sign", "Sgn", "Heaviside"})
+_DRAWS = frozenset({"Normal", "Bernoulli", "Poisson", "Uniform"})
 _SELECTIONS = frozenset({"Where", "MaskedFill", "CopySlices", "IndexPut", "Index", "Copy", "Cat"})
-_NOT_PRODUCTS = frozenset({"Relu", "Clamp", "ClampMin", "ClampMax", "Hardtanh", "Threshold", "Abs"})
+_RECTIFIERS = frozenset({"Relu", "Clamp", "ClampMin", "ClampMax", "Hardtanh", "Threshold", "Abs"})
 _SQUASHES = frozenset({"Sigmoid", "Tanh", "Softmax", "Exp", "Softplus", "Hardsigmoid"})
+_PRODUCTS = frozenset(
+    {"Mul", "Div", "Mm", "Bmm", "Mv", "Dot", "Addmm", "Baddbmm", "Addcmul", "Convolution"}
+    | {"Trilinear", "MkldnnRnnLayer", "CudnnRnn"}
+)
+_OVERWRITES = frozenset({"__setitem__", "fill_", "zero_", "copy_"})
 _OPPOSITES = "Look for a value that is subtracted from itself or divided by itself"
 
 
@@ -42,23 +50,45 @@ def is_flat(stop: Stop) -> bool:
 
 
 def zero_factor(stop: Stop) -> Value | None:
-    """An input of the node's call that is all zeros, other than the one that gets nothing."""
+    """An input of the call that is all zeros, and that the node multiplies the gradient by."""
     op, link = stop.node.op, stop.link
-    if op is None or link is None or kind_of(stop) in _NOT_PRODUCTS or is_flat(stop):
+    sizes = _zero_sizes(stop)
+    if op is None or link is None or not sizes:
         return None
-    if stop.signal.dead_ends[link] and link.norm:
-        return None
-    zeros = [
+    zeros = (
         value
         for value in op.sources
         if value.grad_fn is not link.target.grad_fn
         and (value.leaf is None or value.leaf is not link.target.leaf)
+        and math.prod(value.shape) in sizes
         and is_all_zero(value)
-    ]
-    if kind_of(stop) in _SELECTIONS:
+    )
+    return next(zeros, None)
+
+
+def _zero_sizes(stop: Stop) -> set[int]:
+    """The sizes of the factors that the node saved and that hold only zeros."""
+    link, kind = stop.link, kind_of(stop)
+    if link is None or link.norm or is_flat(stop):
+        return set()
+    saved = stop.node.saved or []
+    if kind not in _PRODUCTS:
+        scales = "Norm" in kind and link.position == 0
+        saved = [each for each in saved if scales and each.name == "weight"]
+    copies = [each.copy for each in saved if each.copy is not None and has_values(each.copy)]
+    sizes = {copy.numel() for copy in copies if summary_of(copy).state == "zero"}
+    if sizes and stop.node.op is not None and kind in ("Bmm", "Mul"):  # These may broadcast.
+        sizes |= {math.prod(v.shape) for v in stop.node.op.sources[:2] if is_all_zero(v)}
+    return sizes
+
+
+def emptied_by(stop: Stop) -> Value | None:
+    """The first tensor without elements, if the gradient ends in one."""
+    ops = [node.op for node in (stop.node, *stop.branch) if node.op]
+    values = [v for op in ops for v in (*op.sources, *op.outputs) if 0 in v.shape]
+    if stop.link is None or (count_of(stop.link.target) and count_of(stop.node)):
         return None
-    offsets = op.sources[2:] if op.name.startswith(("linear", "conv")) else ()
-    return next((value for value in zeros if value not in offsets), None)
+    return min(values, key=lambda v: v.producer.index if v.producer else -1, default=None)
 
 
 def cause_of(stop: Stop) -> Cause:
@@ -85,16 +115,28 @@ def cause_of(stop: Stop) -> Cause:
             f"the backward of {call} returns nothing, or zeros, for this input",
             "Return that input's gradient from `backward`, in the order of `forward`'s arguments.",
         )
-    op = node.op
+    if (empty := emptied_by(stop)) is not None:
+        return Cause(
+            f"{value_name(empty)} has no elements (its shape is {tuple(empty.shape)})",
+            "Check the bounds, the mask or the batch that made it; `x[:-0]` is empty, for one.",
+        )
+    if node.op is not None and node.op.name == "grad":
+        return Cause(
+            "the derivative that is taken here does not change with the weights",
+            "A piecewise linear network has no higher derivatives: use `tanh` in place of `relu`.",
+        )
     zero = zero_factor(stop)
-    literal = op is not None and any(
-        type(each) in (int, float) and not each for each in op.args[:2]
-    )
-    if zero is not None or (literal and kind == "Mul"):
+    arguments = node.op.args[:2] if node.op and kind == "Mul" else ()
+    if zero is not None or _zero_sizes(stop) or any(each == 0 for each in arguments):
         factor = "zero" if zero is None else f"{value_name(zero)}, which is all zeros"
         return Cause(
             f"{call} multiplies the gradient by {factor}",
-            "Start that factor away from zero, or take it out of the product.",
+            "Give that factor a value other than zero; weights need a random start.",
+        )
+    if kind.startswith("NllLoss") and _ignores_all(stop):
+        return Cause(
+            f"every label that {call} gets equals its `ignore_index`",
+            "Check the labels, or choose an `ignore_index` that is no real class.",
         )
     if "Softmax" in kind and _is_single_choice(stop):
         return Cause(
@@ -106,13 +148,45 @@ def cause_of(stop: Stop) -> Cause:
             f"the gradient underflows in {call}",
             "Compute in float32 or bfloat16, or scale the loss, as `torch.amp.GradScaler` does.",
         )
+    if node.op is not None and node.op.name in _OVERWRITES and link.position == 0:
+        return Cause(
+            f"{call} overwrites every element that the loss goes on to use",
+            "Check the index: write only the part that is meant to be replaced.",
+        )
     if stop.signal.dead_ends[link] and kind not in _SELECTIONS:
+        return _cancel_cause(stop, call)
+    return _data_cause(stop, kind, call)
+
+
+def _cancel_cause(stop: Stop, call: str) -> Cause:
+    if _normalises(stop.node):
         return Cause(
             f"the loss does not change with the input of {call}, where the gradient's terms cancel",
-            "Use a loss that depends on more than the sum or the size of a normalised output, "
-            "such as its distance from a target.",
+            "The sum and the size of a normalised output are constant: use a loss that depends "
+            "on more, such as its distance from a target.",
         )
-    return _data_cause(stop, kind, call)
+    users = [each.source for each in stop.signal.arriving.get(stop.node, ())]
+    norm = next((each.op for each in users if _normalises(each)), None)
+    if norm is not None and kind_of(stop) in ("Mul", "Div", "Add", "Sub"):
+        return Cause(
+            f"{op_name(norm)} undoes what {call} does before it",
+            f"Apply it after {op_name(norm)}.",
+        )
+    return Cause(
+        f"the gradient's terms cancel in {call}",
+        "Look for a later step that undoes this one, such as a norm, a softmax or a difference.",
+    )
+
+
+def _normalises(node: LiveNode) -> bool:
+    name = node.op.name if node.op else node.name.lower()
+    return name != "norm" and "linalg" not in name and ("norm" in name or "softmax" in name)
+
+
+def _ignores_all(stop: Stop) -> bool:
+    ignored = decoded_settings(stop.node).get("ignore_index")
+    labels = [each.copy for each in stop.node.saved or () if each.name == "target"]
+    return any(each is not None and bool((each == ignored).all()) for each in labels)
 
 
 def _flat_cause(kind: str, call: str) -> Cause:
@@ -120,6 +194,11 @@ def _flat_cause(kind: str, call: str) -> Cause:
         return Cause(
             f'{call} with `mode="nearest"` is flat in the grid',
             'Sample with `mode="bilinear"` while training.',
+        )
+    if kind in ("Bernoulli", "Poisson"):
+        return Cause(
+            f"{call} draws discrete values, whose derivative is zero",
+            "Pass the gradient straight through: `p + (draw - p).detach()`.",
         )
     if kind in _DRAWS:
         return Cause(
@@ -139,29 +218,60 @@ def _data_cause(stop: Stop, kind: str, call: str) -> Cause:
             f"{call} selects none of the elements that come this way",
             "Check the mask, the indices or the bounds: with this data they leave everything out.",
         )
-    given = op.sources[0].summary if op and op.sources else None
+    given = _dead_input(stop)
     span = _span(given)
-    if kind in _SQUASHES:
+    if kind.startswith("GridSampler") and given and (given.min > 1 or given.max < -1):
+        return Cause(
+            f"every position that {call} reads lies outside the image{span}",
+            "Scale the grid so that the image spans -1 to 1.",
+        )
+    result = op.outputs[0].summary if op and op.outputs else None
+    if "Norm" in kind and _normalises(stop.node) and result and result.max - result.min < 1e-4:
+        return Cause(
+            f"{call} normalises values that are all equal, and gives a constant",
+            "Normalise over a dimension along which the values differ, or remove the norm.",
+        )
+    if kind in _SQUASHES and given and max(-given.min, given.max) > 3:
         return Cause(
             f"{call} is saturated on this data{span}",
             "Scale its input down, or give the raw scores to a loss that takes logits, "
             "such as `binary_cross_entropy_with_logits`.",
         )
-    if kind in _NOT_PRODUCTS:
+    if kind in _RECTIFIERS:
         return Cause(
             f"{call} is flat for every input that matters here{span}",
             "Check why its input lies in the flat range, or use a smooth stand-in: "
             "`softplus` for `relu`, a scaled `sigmoid` for `clamp`.",
         )
     if op is not None and op.outputs and is_all_zero(op.outputs[0]):
-        return Cause(
-            f"{call} gives exactly zero here, and so does its derivative",
-            "Check that it is not comparing a tensor with itself, and do not start at zero.",
-        )
+        if kind in ("Prod", "Cumprod") and given and not given.zeros:
+            return Cause(f"{call} underflows to zero", "Add logarithms in place of multiplying.")
+        if kind == "Pow" and given and given.state == "zero":
+            return Cause(
+                f"the input of {call} is exactly zero, where its derivative is zero too",
+                "Start away from zero. If the input is a difference, check that its sides differ.",
+            )
+        if "Loss" in kind and len(op.sources) == 2 and op.sources[1].summary == given:
+            return Cause(
+                f"the two inputs of {call} are equal",
+                "Check that the target is not the prediction itself.",
+            )
     return Cause(
         f"the derivative of {call} is zero on this data{span}",
-        "Check its inputs and options, or start from other values.",
+        "The lens cannot tell why: look at this node's inputs and saved values.",
     )
+
+
+def _dead_input(stop: Stop) -> Summary | None:
+    """The statistics of the call's input that gets no gradient."""
+    sources = stop.node.op.sources if stop.node.op else []
+    target = stop.link.target if stop.link else None
+    for value in sources if target else ():
+        if target and (
+            value.leaf is target.leaf if value.leaf else value.grad_fn is target.grad_fn
+        ):
+            return value.summary
+    return sources[0].summary if len(sources) == 1 else None
 
 
 def _span(given: Summary | None) -> str:
@@ -176,7 +286,7 @@ def _span(given: Summary | None) -> str:
 
 def _is_single_choice(stop: Stop) -> bool:
     slot, dim = stop.node.expected[0], decoded_settings(stop.node).get("dim")
-    return bool(slot and slot.shape and isinstance(dim, int) and slot.shape[dim] == 1)
+    return slot is not None and isinstance(dim, int) and (not slot.shape or slot.shape[dim] == 1)
 
 
 def _underflows(stop: Stop) -> bool:

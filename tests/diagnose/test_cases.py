@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -43,8 +44,84 @@ def test_case(name, traced):
     assert found.message.endswith(".")
 
 
+REASONS = {
+    "batch_norm_of_a_constant_input": "normalises values that are all equal",
+    "bernoulli_gate": "draws discrete values",
+    "clamp_excludes_initial_value": "`clamp` is flat for every input that matters here (its input",
+    "compared_with_itself": "two inputs of `mse_loss` are equal",
+    "deep_sigmoid_stack": "in each of 12 rounds with `sigmoid`",
+    "every_label_ignored": "equals its `ignore_index`",
+    "grid_out_of_range": "outside the image",
+    "half_precision_underflow": "underflows",
+    "integer_output_buffer": "into a tensor of",
+    "inverted_mask": "by `padding`, which is all zeros",
+    "layer_norm_of_one": "normalises values that are all equal",
+    "learned_threshold_in_masked_fill": "A comparison turns",
+    "padding_mask_covers_a_sequence": "`multi_head_attention_forward` makes NaN",
+    "product_of_probabilities": "`prod` underflows",
+    "q1_inner_gradient_in_validation": "recording `interpolate` on `probe`",
+    "q4_times_zero_false_fix": "only the zeros of a `0 *`",
+    "q5_rounded_lookup": "`round` before it is flat as well",
+    "queue_updated_before_backward": "overwrites `Contrast.queue`",
+    "result_overwritten_by_assignment": "overwrites every element",
+    "saturated_sigmoid_before_bce": "`sigmoid` is saturated",
+    "scale_before_normalize": "`normalize` undoes",
+    "second_derivative_of_relu_net": "does not change with the weights",
+    "shifted_empty_slice": "`guess` has no elements",
+    "softmax_over_single_column": "dimension of size 1",
+    "square_starts_at_zero": "is exactly zero",
+    "where_unselected_overflow": "`where` leaves that out",
+}
+
+
+@pytest.mark.parametrize(("name", "reason"), REASONS.items())
+def test_the_reason_given_is_the_true_one(name, reason, traced):
+    assert reason in traced(without_labels(name), preamble="").findings[0].message
+
+
+@pytest.mark.parametrize(
+    "name", ["deepcopy_for_inner_step", "prediction_and_target_swapped", "ok_unfrozen_teacher"]
+)
+def test_a_program_inside_a_function_gets_the_same_findings(name, traced):
+    program = without_labels(name)
+    wrapped = f"def main():\n{textwrap.indent(program, '    ')}main()\n"
+    plain, inside = (traced(each, preamble="").findings for each in (program, wrapped))
+    assert plain
+    assert [each.message for each in inside] == [each.message for each in plain]
+
+
 # A case, a phrase of the fix that the lens suggests, and that fix as an edit.
 FIXES = [
+    ("ctc_target_too_long", "zero_infinity=True", "([6, 2]))", "([6, 2]), zero_infinity=True)"),
+    ("std_of_one_sample", "skip such a batch", "data.split(4)", "data.split(4)[:-1]"),
+    ("padding_mask_covers_a_sequence", "one position unmasked", "[True, True,", "[False, True,"),
+    (
+        "unsqueeze_in_place_after_softmax",
+        "x.unsqueeze(",
+        "weights.unsqueeze_",
+        "weights = weights.unsqueeze",
+    ),
+    ("queue_updated_before_backward", "read a `.clone()`", "@ self.queue", "@ self.queue.clone()"),
+    ("embedding_max_norm", "read a `.clone()`", "weight.T", "weight.clone().T"),
+    ("slice_of_view_written", "into a `.clone()`", ".sigmoid()", ".sigmoid().clone()"),
+    (
+        "embedding_from_pretrained_output",
+        "F.embedding",
+        "nn.Embedding.from_pretrained(features, freeze=False)",
+        "lambda ids: F.embedding(ids, features)",
+    ),
+    ("activation_grad_for_class_maps", "retain_grad", "\nhead(", "\nmaps.retain_grad()\nhead("),
+    ("style_target_keeps_its_graph", "fixed target", "randn(1, 6))", "randn(1, 6)).detach()"),
+    (
+        "scale_before_normalize",
+        "after `normalize`",
+        " * temperature, dim=1)",
+        ", dim=1) * temperature",
+    ),
+    ("second_derivative_of_relu_net", "tanh", "ReLU", "Tanh"),
+    ("every_label_ignored", "no real class", "ignore_index=0", "ignore_index=-100"),
+    ("product_of_probabilities", "logarithms", ".prod()", ".log().sum()"),
+    ("grid_out_of_range", "-1 to 1", "3 + 5 * torch", "torch"),
     (
         "argmax_between_stages",
         "gumbel_softmax(scores, hard=True)",

@@ -59,8 +59,8 @@ def _draft(facts: Facts, second: Pass) -> Draft:
         used = facts.at(users[-1].op, "used again here")
         if freed_at == second.location:
             fix = (
-                "If it is carried from one step to the next, `.detach()` it between steps; "
-                "if it is made once before the loop, compute it anew in each step."
+                "If it is a fixed target, or state carried between steps, `.detach()` it. "
+                "If it should train what it is made from, compute it anew in each step."
             )
             places = [*built[:1], *used[:1], again, *built[1:]]
         else:

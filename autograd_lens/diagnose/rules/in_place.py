@@ -14,6 +14,7 @@ from autograd_lens.diagnose.drafts import Draft, op_name, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below
 
+_OPERATORS = {"add_": "+", "sub_": "-", "mul_": "*", "div_": "/"}
 Writes = dict[Memory, list[tuple[Op, Value]]]
 
 
@@ -85,18 +86,29 @@ def _draft(
         )
     else:
         message = f"{op_name(writer)} overwrites {name}, and {needs}."
-        fix = "Make a new tensor: `x = x + y` in place of `x += y`, or write into a `.clone()`."
-        if (writer.kwargs or {}).get("inplace"):
-            fix = "Pass `inplace=False`."
-        elif writer.name == "__setitem__":
-            fix = (
-                "Read from a copy, as in `x[i] = f(x[i].clone())`, or build the result "
-                "with `torch.stack`, `torch.cat` or `torch.where`."
-            )
-        elif value is not None and value.leaf is not None:
-            fix = "Change the tensor only after `backward`, or before the forward pass."
+        fix = _fix(node, value, writer)
     leaves = [each.leaf for each in below([node]) if each.leaf]
     return Draft("in-place", "error", message, fix, places, leaves, node, [node])
+
+
+def _fix(node: LiveNode, value: Value | None, writer: Op) -> str:
+    if (writer.kwargs or {}).get("inplace"):
+        return "Pass `inplace=False`."
+    if value is not None and value.leaf is not None:
+        return "Change the tensor only after `backward`, or before the forward pass."
+    partial = any(each.producer and each.producer.name == "__getitem__" for each in writer.written)
+    if writer.name in _OPERATORS and not partial:
+        sign = _OPERATORS[writer.name]
+        return f"Make a new tensor: `x = x {sign} y` in place of `x {sign}= y`."
+    twin = writer.name.removesuffix("_")
+    if writer.sources and not partial and twin != writer.name and hasattr(torch.Tensor, twin):
+        return f"Make a new tensor: `x = x.{twin}(...)` in place of `x.{writer.name}(...)`."
+    if node.op is not None and value in node.op.outputs:
+        return "Write into a `.clone()` of it."
+    return (
+        "Where it is saved, read a `.clone()` of it, as in `x[i] = f(x[i].clone())`; "
+        "or write only after `backward`."
+    )
 
 
 def _unnoticed(facts: Facts, writes: Writes) -> Iterator[Draft]:

@@ -11,7 +11,7 @@ from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, listing, op_name, place
 from autograd_lens.diagnose.facts import Facts
-from autograd_lens.diagnose.signal import Signal, is_opaque
+from autograd_lens.diagnose.signal import Signal, is_opaque, targets_of
 from autograd_lens.graph.findings import Kind, Place
 
 _ORDERS = 5.0
@@ -61,6 +61,8 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
         before = totals.get(parents[node], 0.0) if node in parents else 0.0
         totals[node] = max(0.0, before + sign * changes.get(node, 0.0))
     ends = sorted((node for node in ends if totals[node] >= _ORDERS), key=lambda n: -totals[n])
+    if sign < 0:
+        ends = _starving(signal, ends, parents, changes, totals)
     if not ends:
         return None
     chain = [ends[0]]
@@ -79,6 +81,8 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
     single = sign * changes[worst] > 0.7 * totals[ends[0]]
     if single:
         culprits.insert(0, parents[worst])
+    if culprits[0] in facts.blamed:
+        return None
     leaves = [node.leaf for node in ends if node.leaf]
     site = culprits[0].op.site if culprits[0].op else None
     name = op_name(culprits[0].op, culprits[0].name)
@@ -97,6 +101,41 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
     fix = (_SINGLE_FIXES if single else _FIXES)[kind]
     places = _places(facts, culprits)
     return Draft(kind, "warning", message, fix, places, leaves, culprits[0], [*reversed(chain)])
+
+
+def _starving(
+    signal: Signal,
+    ends: list[LiveNode],
+    parents: dict[LiveNode, LiveNode],
+    changes: dict[LiveNode, float],
+    totals: dict[LiveNode, float],
+) -> list[LiveNode]:
+    """Leaves out the side branches that small initial weights keep faint, as attention's queries.
+
+    Such a branch rejoins activations that have a much larger gradient.
+    """
+    largest_below: dict[LiveNode, float] = {}
+    for node in reversed(signal.order):
+        inner = [each for each in targets_of(node) if not each.is_leaf and each in signal.alive]
+        norms = (max(signal.norms[each], largest_below[each]) for each in inner)
+        largest_below[node] = max(norms, default=0.0)
+    steepest: dict[LiveNode, float] = {}
+    drops: dict[LiveNode, int] = {}
+    aside: set[LiveNode] = set()
+    for node in signal.order:
+        if totals[node] > 0:
+            parent = parents[node]
+            steepest[node] = max(steepest.get(parent, 0.0), -changes[node])
+            drops[node] = drops.get(parent, 0) + (changes[node] < -0.2)
+            if parent in aside or largest_below[node] > 100 * signal.norms[node]:
+                aside.add(node)
+    return [
+        node
+        for node in ends
+        if steepest[node] >= _ORDERS - 1
+        or totals[node] >= 2 * _ORDERS
+        or (node not in aside and (totals[node] >= _ORDERS + 1 or drops[node] >= 8))
+    ]
 
 
 def _places(facts: Facts, culprits: list[LiveNode]) -> list[Place | None]:

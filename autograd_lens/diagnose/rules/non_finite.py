@@ -8,45 +8,20 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from autograd_lens.capture.flow import OPTIMIZER_STEP, Op, Value
+from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.keeping import Kept
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Gradients, Pass
 from autograd_lens.diagnose.drafts import Draft, listing, op_name, value_name
 from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.remedies import remedy
 from autograd_lens.diagnose.signal import below, targets_of
 from autograd_lens.diagnose.terms import base_name
 from autograd_lens.graph.findings import Place, Severity
 
 _BEFORE = "Keep such values out of its input; a mask on its result leaves the gradient NaN."
 _GUARD = "Guard the input too: `torch.where(ok, f(torch.where(ok, x, 1.0)), other)`."
-_FIXES = {
-    ("log", "log2", "log10", "log1p", "xlogy"): (
-        "Keep its input above zero with `clamp_min(1e-12)`; after a softmax or a sigmoid, "
-        "use `log_softmax` or `logsigmoid`."
-    ),
-    ("sqrt", "rsqrt", "pow"): "Keep its input above zero, as in `x.clamp_min(1e-12).sqrt()`.",
-    ("std", "norm", "hypot", "atan2"): (
-        "Keep its input away from zero with a small constant, as in `(x.var() + 1e-12).sqrt()`."
-    ),
-    ("div", "truediv", "rtruediv", "rdiv", "reciprocal"): (
-        "Keep the divisor away from zero, as in `x / d.clamp_min(1e-12)`, before any `where`."
-    ),
-    ("exp", "expm1", "cosh", "sinh"): (
-        "Bound its input with `clamp(max=...)` before it, or use `softplus` or `logsumexp`."
-    ),
-    ("acos", "asin", "arccos", "arcsin", "atanh", "acosh"): (
-        "Keep its input strictly inside its domain, as in `x.clamp(-1 + 1e-6, 1 - 1e-6)`."
-    ),
-    ("softmax", "log_softmax", "logsumexp", "multi_head_attention_forward"): (
-        "Leave at least one finite score in each row, or mask with -1e9 in place of -inf."
-    ),
-    ("linalg_svd", "svd", "linalg_eigh", "linalg_eig"): (
-        "The vectors have no derivative where two values are equal: start from a matrix with "
-        "distinct ones, or use only the values."
-    ),
-    ("mean", "cross_entropy", "nll_loss"): "Check that its input is finite and not empty.",
-}
+_UNKNOWN = "The lens knows no standard remedy here: look at this node's inputs and saved values."
 
 
 def non_finite(facts: Facts) -> Iterator[Draft]:
@@ -102,19 +77,19 @@ def _backward(facts: Facts, within: Pass) -> Draft | None:
     leaves = [each.leaf for each in branch if each.leaf]
     kept = next(each for each in within.outgoing[node] if each and _is_bad(each))
     op, call = node.op, op_name(node.op, f"`{node.name}`")
-    reaches = f", which reaches {listing(leaves)}" if leaves else ""
+    reaches = f", and the gradient of {listing(leaves)} inherits it" if leaves else ""
     places, fix = facts.at(op, "born here, in backward"), _fix(op)
     used = [value for value in (*op.sources, *op.outputs) if _is_bad(value.kept)] if op else []
     if used:
-        born = _birth(facts, used[0])
+        born = _birth(facts, max(used, key=lambda v: bool(v.summary and v.summary.nans)))
         mask = _masker(facts, within, born)
         message = f"{_born_clause(born)}; {op_name(mask, 'the loss')} leaves that out, but the "
         message += f"backward of {call} still computes with it and makes {_kinds(kept)}{reaches}."
         origin = _origin_places(facts, born)
-        computed = born.producer is not None and base_name(born.producer) in _KNOWN
+        computed = not _is_literal(born)
         places = [*origin[:1], *places, *origin] if computed else [*places, *origin]
         places += facts.at(mask, "left out here")[:1]
-        fix = _fix(born.producer) if computed else _BEFORE
+        fix = (computed and remedy(born.producer)) or _BEFORE
         if computed and mask is not None and base_name(mask) == "where":
             fix = f"{_GUARD} Or: {fix[0].lower()}{fix[1:]}"
     else:
@@ -133,17 +108,9 @@ def _masker(facts: Facts, within: Pass, born: Value) -> Op | None:
     return next((each.producer for each in clean if each.is_float), None)
 
 
-_KNOWN = {name for names in _FIXES for name in names}
-
-
 def _fix(op: Op | None) -> str:
-    if op is None:
-        return "Clean the data before it is used, for instance with `torch.nan_to_num`."
-    if op.name == OPTIMIZER_STEP:
-        return "Lower the learning rate, or clip the gradients before the step."
-    if any(value.dtype is torch.float16 for value in op.outputs) and base_name(op) not in _KNOWN:
-        return "Compute this part in float32 or bfloat16: float16 ends at 65504."
-    return next((fix for names, fix in _FIXES.items() if base_name(op) in names), _BEFORE)
+    written = op is not None and any(_is_literal(value) for value in op.outputs)
+    return _BEFORE if written else remedy(op) or _UNKNOWN
 
 
 def _birth(facts: Facts, value: Value) -> Value:

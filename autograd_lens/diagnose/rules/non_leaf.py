@@ -10,10 +10,9 @@ from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import way_from
 from autograd_lens.graph.findings import Place, Severity
 
-_FIX = (
-    "To train it, compute its value first and call `.detach().requires_grad_()` last. "
-    "To only read its gradient, call `.retain_grad()` on it before `backward`."
-)
+_TRAIN = "To train it, compute its value first and call `.detach().requires_grad_()` last."
+_READ = "To read its gradient, call `.retain_grad()` on it before `backward`."
+_UPDATE = "Update the leaf in place: `with torch.no_grad(): x -= rate * x.grad`."
 
 
 def non_leaf(facts: Facts) -> Iterator[Draft]:
@@ -68,10 +67,17 @@ def _draft(
     first = facts.at(way[1].producer, "first computed from a leaf here") if len(way) > 1 else []
     places = [*facts.at(value.producer, "computed here"), *first[:1], *also]
     name = f"`{value.name}`" if value.name else "this tensor"
-    origin = f" from {value_name(leaf)}" if leaf and leaf.label not in ("", value.name) else ""
+    is_activation = any(each.leaf and each.leaf.module for each in links)
+    named = leaf is not None and leaf.label not in ("", value.name) and not is_activation
+    origin = f" from {value_name(leaf)}" if leaf and named else ""
+    fix = _READ if is_activation else f"{_TRAIN} {_READ}"
+    if leaf is not None and leaf.leaf and leaf.leaf.reached and leaf.label == value.name != "":
+        made_from = facts.flow.upstream([value])
+        if any(each.producer and each.producer.name == "grad" for each in made_from):
+            fix = _UPDATE
     message = (
         f"{name} is computed{origin} by {op_name(value.producer)} and is no leaf, so {effect}."
     )
-    draft = Draft("non-leaf", severity, message, _FIX, places, box=facts.node_of(value))
+    draft = Draft("non-leaf", severity, message, fix, places, box=facts.node_of(value))
     draft.tensors = [value.name] if value.name else []
     return draft

@@ -13,6 +13,7 @@ from autograd_lens.diagnose.terms import base_name
 from autograd_lens.graph.findings import Place
 
 _FREEZE = "If it is not meant to learn, freeze it with `requires_grad_(False)`."
+_DERIVATIVES = "the loss uses only derivatives, which do not depend on them"
 _ORDERINGS = frozenset({"gt", "ge", "lt", "le"})
 
 
@@ -41,6 +42,10 @@ def unused(facts: Facts) -> Iterator[Draft]:
         draft = _branching(facts, leaves) or draft
         if reason := _excuse(facts, leaves, last, within):
             message = f"No gradient reaches {listing(leaves)}, which looks intended: {reason}."
+            draft = Draft("unused", "note", message, "", draft.places, leaves)
+        weights = any(len(leaf.first.shape) > 1 for leaf in leaves)
+        if reason == _DERIVATIVES and weights:
+            message = f"No gradient reaches {listing(leaves)}: {reason}."
             draft = Draft("unused", "note", message, "", draft.places, leaves)
         if draft.severity != "note" or last is not None or _is_in_model(facts, leaves[0]):
             yield draft
@@ -131,7 +136,7 @@ def _excuse(facts: Facts, leaves: list[Leaf], last: Op | None, within: Pass) -> 
     inner = {node.leaf for each in facts.passes if each.create_graph for node in each.nodes}
     reaching = {value.leaf for value in facts.upstream(within)} if inner else set()
     if (inner & reaching).issuperset(leaves):
-        return "the loss uses only derivatives, from which a constant offset drops out"
+        return _DERIVATIVES
     if last is not None:
         return ""
     first = leaves[0]

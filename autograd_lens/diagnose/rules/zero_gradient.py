@@ -12,7 +12,7 @@ from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import is_all_zero
 from autograd_lens.diagnose.signal import below, count_of, is_offset, is_opaque
 from autograd_lens.diagnose.terms import terms_of
-from autograd_lens.diagnose.zero_causes import Cause, cause_of, is_flat, zero_factor
+from autograd_lens.diagnose.zero_causes import Cause, cause_of, emptied_by, is_flat, zero_factor
 from autograd_lens.diagnose.zeroed import Stop, dead_leaves, fill, stops_of
 from autograd_lens.graph.findings import Place
 
@@ -31,9 +31,13 @@ def zero_gradient(facts: Facts) -> Iterator[Draft]:
         if not stop.leaves:
             continue
         origin = _origin(facts, stop, by_op)
-        reason = excuses[stop] or excuses[origin] or _not_routed(facts, stop) or _moved_before(stop)
+        zero = zero_factor(stop) if origin is not stop else None
+        zeros = facts.flow.upstream([zero], is_all_zero) if zero else {}
+        follows = any(value.producer is origin.node.op for value in zeros)
+        own = "" if follows else excuses[stop]
+        reason = own or excuses[origin] or _not_routed(facts, stop) or _moved_before(stop)
         at = _places(facts, origin)
-        key = reason or (at[0] if at else origin.node.name)
+        key = reason or (str(at[0]) if at and at[0] else origin.node.name)
         if key not in drafts:
             cause = Cause(reason, "") if reason else cause_of(origin)
             draft = Draft("zero-gradient", "note" if reason else "warning", "", cause.fix, at)
@@ -48,6 +52,8 @@ def zero_gradient(facts: Facts) -> Iterator[Draft]:
                 f"The gradient of {listing(draft.leaves)} is zero, which looks harmless: "
             )
             draft.message += f"{cause.what}."
+        else:
+            facts.blamed.add(draft.box)
         yield draft
     told = {draft.box for draft, _ in drafts.values()}
     for within in facts.training:
@@ -63,8 +69,9 @@ def _places(facts: Facts, stop: Stop) -> list[Place | None]:
         if len(links) == 1:
             ops = [op for op in (stop.node.op, *ops) if op]
         return [*(at for op in ops[:2] for at in facts.at(op, "cancels here")), loss]
-    op = stop.node.op
-    places = facts.at(op, "becomes zero here")
+    places = facts.at(stop.node.op, "becomes zero here")
+    if (empty := emptied_by(stop)) is not None:
+        return [*facts.at(empty.producer, "empty from here on"), *places, loss]
     zero = zero_factor(stop)
     if zero is not None:
         places += facts.at(_birth_of_zero(facts, zero).producer, "the zero comes from here")[:1]
@@ -145,13 +152,14 @@ def _is_redundant_bias(stop: Stop) -> bool:
     if link is None:
         links = stop.signal.arriving[stop.node]
         return stop.node.is_leaf and all(is_offset(each) for each in links)
-    if not stop.signal.dead_ends[link]:
+    if not stop.signal.dead_ends[link] or not count_of(link.source):
         return False
     target = link.target
     while target.name.startswith(_RESHAPES) and target.edges[0][0] is not None:
         target = target.edges[0][0]
     if link.source.name.startswith(_RESHAPES):
-        return target.is_leaf and count_of(link.target) < count_of(link.source)
+        users = (each.source.name for each in stop.signal.arriving.get(link.source, ()))
+        return target.is_leaf and all(name.startswith(("Add", "Sub")) for name in users)
     return is_offset(link._replace(target=target))
 
 
