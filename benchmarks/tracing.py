@@ -24,10 +24,11 @@ from tracing_workloads import WORKLOADS, Recurrence
 
 import autograd_lens as al
 from autograd_lens.graph.folding import fold
-from autograd_lens.render.dot import to_dot
+from autograd_lens.render.facts import overview
+from autograd_lens.render.scenes import scene_of
 
 Result = TypeVar("Result")
-Variant = Callable[[nn.Module, Tensor], object]
+Variant = Callable[[nn.Module, Tensor], int | None]
 
 
 def untraced(model: nn.Module, batch: Tensor) -> None:
@@ -43,9 +44,9 @@ def first_view(model: nn.Module, batch: Tensor) -> int:
     """Trace, diagnose and draw. Returns the size in bytes of the drawing and its data."""
     with al.trace() as trace:
         model(batch).backward()
-    view = fold(trace._graph, trace.findings)
-    parts = [dataclasses.asdict(part) for part in (*view.boxes, *view.clusters, *view.arrows)]
-    return len(json.dumps([to_dot(view), parts]))
+    graph, findings = trace._graph, trace.findings
+    parts = overview(graph, findings, trace._verdict()), scene_of(fold(graph, findings), findings)
+    return len(json.dumps([dataclasses.asdict(part) for part in parts]))
 
 
 def anomaly_mode(model: nn.Module, batch: Tensor) -> None:
@@ -83,10 +84,7 @@ def best_seconds(workload: str, variants: Sequence[Variant], rounds: int) -> lis
     return best
 
 
-def peer_ratio(workload: str, peer: Variant, rounds: int) -> str:
-    warnings.simplefilter("ignore")
-    # The baseline comes first, because torchlens leaves torch's functions wrapped.
-    (baseline,) = best_seconds(workload, [untraced], 3)
+def peer_ratio(workload: str, peer: Variant, rounds: int, baseline: float) -> str:
     try:
         peer(Recurrence(2), torch.randn(16))
         (seconds,) = best_seconds(workload, [peer], rounds)
@@ -97,12 +95,15 @@ def peer_ratio(workload: str, peer: Variant, rounds: int) -> str:
     return times(seconds / baseline)
 
 
-def peak_memory(workload: str, variant: Variant) -> int:
-    """How far the model and one step raise the process's peak, beyond the loaded libraries."""
+def peak_memory(workload: str, variant: Variant) -> tuple[int, int]:
+    """How far the model and one step raise the process's peak, beyond the loaded libraries.
+
+    Also returns the size of the first view, if the variant makes one.
+    """
     variant(Recurrence(2), torch.randn(16))
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    variant(*WORKLOADS[workload]())
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    size = variant(*WORKLOADS[workload]())
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before, size or 0
 
 
 def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
@@ -129,29 +130,31 @@ def print_header(*cells: str) -> None:
 def print_times(rounds: int, peers: bool) -> None:
     ours = ["lens: capture", "lens: with findings and first view"]
     print_header("time", "untraced", *ours, "anomaly mode", "torchviz", "torchlens")
-    for workload in ("Transformer", "ResNet-18", "1,000-step loop"):
-        variants = [untraced, capture, first_view, anomaly_mode]
-        baseline, *others = best_seconds(workload, variants, rounds)
-        ratios = [times(seconds / baseline) for seconds in others]
-        for peer, peer_rounds in ((torchviz_dot, 3), (torchlens_trace, 1)):
-            ratios.append(in_new_process(peer_ratio, workload, peer, peer_rounds) if peers else "")
-        print_row(workload, f"{baseline * 1e3:.0f} ms", *ratios)
+    variants = [untraced, capture, first_view, anomaly_mode]
+    workloads = ("Transformer", "ResNet-18", "1,000-step loop")
+    seconds = {workload: best_seconds(workload, variants, rounds) for workload in workloads}
+    rows = {name: [times(each / best[0]) for each in best[1:]] for name, best in seconds.items()}
+    # torchlens comes last of all, because it leaves torch's functions wrapped.
+    for peer, peer_rounds in ((torchviz_dot, 3), (torchlens_trace, 1)):
+        for name, row in rows.items():
+            row.append(peer_ratio(name, peer, peer_rounds, seconds[name][0]) if peers else "")
+    for name, row in rows.items():
+        print_row(name, f"{seconds[name][0] * 1e3:.0f} ms", *row)
 
 
 def print_sizes() -> None:
     print_header("size", "peak memory over untraced", "first view")
     for workload in ("Transformer", "ResNet-18"):
-        plain, traced = (in_new_process(peak_memory, workload, v) for v in (untraced, first_view))
-        size = first_view(*WORKLOADS[workload]())
+        plain, _ = in_new_process(peak_memory, workload, untraced)
+        traced, size = in_new_process(peak_memory, workload, first_view)
         print_row(workload, times(traced / plain), f"{size / 1e3:.0f} kB")
 
 
 def print_scaling() -> None:
     sizes = ("10,000 nodes", "100,000 nodes")
-    rounds = [[best_seconds(size, [first_view], 1)[0] for size in sizes] for _ in range(3)]
+    rounds = [[best_seconds(size, [first_view], 1)[0] for size in sizes] for _ in range(2)]
     small, large = map(min, zip(*rounds, strict=True))
-    little, much = (in_new_process(peak_memory, size, first_view) for size in sizes)
-    size = first_view(*WORKLOADS[sizes[1]]())
+    (little, _), (much, size) = (in_new_process(peak_memory, name, first_view) for name in sizes)
     print_header("scaling", "time", "memory", "first view")
     ratios = f"{times(large / small)} ({large:.1f} s)", times(much / little)
     print_row("100,000 nodes against 10,000", *ratios, f"{size / 1e3:.0f} kB")
@@ -164,9 +167,10 @@ def main() -> None:
     arguments = parser.parse_args()
     backend = al.ops.backend("cpu")
     print(f"torch {torch.__version__}, {torch.get_num_threads()} CPU threads, {backend} statistics")
-    print_times(arguments.rounds, not arguments.no_peers)
+    warnings.simplefilter("ignore")
     print_sizes()
     print_scaling()
+    print_times(arguments.rounds, not arguments.no_peers)
 
 
 if __name__ == "__main__":

@@ -197,7 +197,9 @@ class _Comparison:
 
     def _drift(self, rebuilt: Tensors) -> float:
         """How far the recorded node is from the rebuilt one, relative to the largest gradient."""
-        if self._live.is_copy_slices or self._forward.is_random or self._forward.made_up:
+        # These depend on the layout of the input's storage, which a copy doesn't keep.
+        strided = self._live.is_copy_slices or self._live.name.startswith("AsStrided")
+        if strided or self._forward.is_random or self._forward.made_up:
             return 0.0
         grads = [
             None if one is None or grad is None else grad.to(one.dtype)

@@ -48,11 +48,7 @@ class Differences:
         self._step = 1e-6 if self._eps < 1e-10 else self._eps ** (1 / 3)
         self._tolerance = max(1e-5, 4 * self._step)
         self._floor = 1e-3 * self._tolerance * _largest(self._claimed)
-        self._sizes = [
-            (weight * output).abs().nan_to_num(0, 0, 0)
-            for weight, output in zip(weights, self._outputs, strict=True)
-        ]
-        self._size = max(map(_largest, self._sizes))
+        self._size = max(map(_largest, map(torch.mul, weights, self._outputs)))
         self._weight = max(map(_largest, weights))
 
     def judge(self, position: int) -> tuple[Verdict, float]:
@@ -133,15 +129,17 @@ class Differences:
     def _change(self, point: Tensor) -> tuple[float, float]:
         """How much ``<g, f>`` moves, and the size of the terms that moved."""
         change = size = 0.0
-        for weight, before, after, sizes in zip(
-            self._weights, self._outputs, self._function(point), self._sizes, strict=True
+        for weight, before, after in zip(
+            self._weights, self._outputs, self._function(point), strict=True
         ):
-            # Subtracting before summing lets the elements that stayed cancel exactly.
-            moved = (after != before) & (weight != 0)
-            change += float((weight * (after - before)).where(moved, 0).sum())
-            size += float(sizes.where(moved, 0).norm())
+            # Most elements stay as they were. Leaving them out is quick, and spares their rounding.
+            moved = (after != before).flatten().nonzero().flatten()
+            factor, old, new = (tensor.take(moved) for tensor in (weight, before, after))
+            counts = factor != 0
+            change += float((factor * (new - old)).where(counts, 0).sum())
+            size += float((factor * old).where(counts, 0).norm())
         return change, size
 
 
 def _largest(tensor: Tensor) -> float:
-    return float(tensor.abs().nan_to_num(0, 0, 0).max()) if tensor.numel() else 0.0
+    return float(tensor.abs().nan_to_num_(0, 0, 0).max()) if tensor.numel() else 0.0

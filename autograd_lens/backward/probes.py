@@ -13,10 +13,12 @@ from autograd_lens.errors import ArgumentError
 
 def uneven_like(template: Tensor, generator: torch.Generator) -> Tensor:
     """Both signs, all sizes different and none near 0: a backward can't ignore it unnoticed."""
-    dtype = torch.complex128 if template.is_complex() else torch.float64
-    direction = torch.randn(template.shape, dtype=dtype, generator=generator).sgn()
-    size = torch.rand(template.shape, dtype=torch.float64, generator=generator)
-    return (direction * (1.25 + size) / 3).to(template.device, template.dtype)
+    shape = (*template.shape, 2) if template.is_complex() else template.shape
+    numbers = torch.empty(shape, dtype=torch.float32, device="cpu")
+    numbers.uniform_(-1 / 3, 1 / 3, generator=generator).add_(numbers.sign(), alpha=5 / 12)
+    if template.is_complex():
+        numbers = torch.view_as_complex(numbers)
+    return numbers.to(template.device, template.dtype)
 
 
 def as_gradient(given: Any, edge: tuple[LiveNode | None, int], name: str) -> Tensor:

@@ -1,11 +1,9 @@
-"""For the lens's own long stretches of work, which make or visit an object for every node."""
+"""Shows the progress of the lens's own work on a large graph."""
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from time import monotonic
 from typing import TypeVar
 
@@ -14,18 +12,6 @@ Item = TypeVar("Item")
 _PATIENCE = 1.0
 """Seconds of work before progress appears, and ten times the pause between its updates."""
 _BATCH = 256
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Spare the cycle collector from scanning, over and over, objects that all stay alive."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def with_progress(items: Sequence[Item], activity: str) -> Iterator[Item]:

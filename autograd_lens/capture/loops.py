@@ -7,6 +7,7 @@ from typing import Any
 
 from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.keeping import UNREADABLE
+from autograd_lens.capture.nodes import DEEP, walk
 from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.recording import Recording
 from autograd_lens.graph.records import GradientState, StepRecord
@@ -106,6 +107,10 @@ def _drop_nodes(recording: Recording) -> set[Any]:
 
 def _drop_operations(recording: Recording, spent: set[Any]) -> None:
     """Forget the operations that no kept pass, and no graph still to be used, consists of."""
+    if len(recording.ops) > DEEP:
+        # Walking makes a deep graph safe to free, also one that no backward pass went through.
+        ends = [value.grad_fn for op in recording.ops for value in op.outputs]
+        walk([end for end in ends if end and end not in recording.live and end not in spent], {})
     windows = [(each.window_start, each.op.index) for each in recording.passes if each.op]
     needed: set[Value] = set()
     kept: list[Op] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +19,9 @@ _COPY_SLICES = torch._C._functions.CopySlices  # type: ignore[attr-defined]
 _CUSTOM = torch.autograd.function.BackwardCFunction
 # These keep tensors where the lens can neither copy nor guard them, or refuse a retained graph.
 _UNRETAINABLE = ("CompiledFunctionBackward", "CppNode<", "DifferentiableGraphBackward")
+DEEP = 2000
+"""Freeing a chain of this many nodes by recursion takes about 400 kB of stack."""
+_RECURSION_STEP = 64
 
 
 class Expected(NamedTuple):
@@ -234,7 +238,26 @@ def walk(roots: Iterable[Any], known: dict[Any, LiveNode]) -> list[LiveNode]:
         for target in node.side_edges:
             known.setdefault(target.grad_fn, target)
             meet(target.grad_fn)
+    if new and len(found) > DEEP:
+        _bound_teardown(found)
     return list(found)
+
+
+def _bound_teardown(nodes: Iterable[LiveNode]) -> None:
+    """Keep the freeing of a deep graph, whenever it comes, from overflowing the C stack.
+
+    Once Python has seen a node, torch frees it by recursion. Python frees nested containers in a
+    loop when they get deep, so every few nodes the way down is made to lead through one.
+    """
+    depths: dict[LiveNode | None, int] = {}
+    for node in sorted(nodes, key=attrgetter("sequence")):
+        depth = 0
+        for target, _ in node.edges:
+            depth = max(depth, depths.get(target, 0))
+        if depth < _RECURSION_STEP:
+            depths[node] = depth + 1
+        else:
+            node.grad_fn.metadata["autograd_lens"] = node.grad_fn.next_functions
 
 
 def nodes_made_by(op: Op) -> list[Any]:

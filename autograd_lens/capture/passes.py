@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
 from time import perf_counter
+from types import MethodType
 from typing import Any
 
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch._C import DisableTorchFunction
 
 from autograd_lens.capture.bulk import with_progress
 from autograd_lens.capture.flow import Op, Value, version_of
-from autograd_lens.capture.keeping import Budget, Kept, dispatch_hidden, unobserved
+from autograd_lens.capture.keeping import MIB, Budget, Kept, dispatch_hidden, unobserved
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.saved import CopyCache, refuse_second_time, settle
 from autograd_lens.graph.records import Location, PassKind
@@ -60,7 +60,7 @@ class Watch:
         """Whether the graph must be retained although the user asked to free it."""
         self._pass = watched
         self._frees = frees
-        self._budget = Budget()
+        self._budget = Budget(large=8 * MIB)
         self._copies: CopyCache = {}
         self._handles: list[Any] = []
         self._fan_in: dict[LiveNode, int] = {}
@@ -70,14 +70,15 @@ class Watch:
         self._clock = 0.0
 
     def start(self) -> None:
-        fan_in, nodes = self._fan_in, self._pass.nodes
+        fan_in, nodes, after = self._fan_in, self._pass.nodes, self._after
+        at_once = self._frees and not self.retains
         for node in with_progress(nodes, "preparing the backward pass"):
             if node.is_leaf or node.is_custom:
                 # A custom backward may overwrite its gradient, and a leaf takes it away.
-                self._handles.append(node.grad_fn.register_prehook(partial(self._before, node)))
+                self._handles.append(node.grad_fn.register_prehook(MethodType(self._before, node)))
             if not node.is_leaf:
-                node.look(self._copies, at_once=self._frees and not self.retains)
-                self._handles.append(node.grad_fn.register_hook(partial(self._after, node)))
+                node.look(self._copies, at_once)
+                self._handles.append(node.grad_fn.register_hook(MethodType(after, node)))
             for target, _ in node.edges:
                 if target is not None:
                     fan_in[target] = fan_in.get(target, 0) + 1

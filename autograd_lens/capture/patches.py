@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from types import FrameType
+from types import FrameType, GeneratorType
 from typing import Any, Protocol
 
 import torch
@@ -31,6 +33,8 @@ class Listener(Protocol):
         args: Any,
         kwargs: Any,
     ) -> Any: ...
+
+    def stop(self) -> None: ...
 
     def compiled_call(self, frame: FrameType) -> AbstractContextManager[None]: ...
 
@@ -72,7 +76,21 @@ def uninstall(listener: Listener) -> None:
                 _undo_compile_watch.close()
 
 
-def take_off_stack(modes: Sequence[object]) -> list[tuple[int, Any]]:
+def _leave_child() -> None:
+    """Nobody would read what a forked process, such as a DataLoader's worker, records."""
+    global _lock, _users
+    _lock, _users = threading.Lock(), len(_thread.listeners)
+    for listener in list(_thread.listeners):
+        listener.stop()
+    _undo.close()
+    _undo_compile_watch.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_child)
+
+
+def _take_off_stack(modes: Sequence[object]) -> list[tuple[int, Any]]:
     """Remove function modes from under any of the user's. Returns each with its former place."""
     stack = [torch._C._pop_torch_function_stack() for _ in range(_stack_size())][::-1]
     removed = []
@@ -82,6 +100,17 @@ def take_off_stack(modes: Sequence[object]) -> list[tuple[int, Any]]:
         else:
             torch._C._push_on_torch_function_stack(mode)
     return removed
+
+
+def take_off_for_good(mode: object) -> None:
+    if _take_off_stack([mode]):
+        return
+    # An interrupt struck while torch had set the mode aside. The generator that did so lives on
+    # in the traceback, and would put the mode back whenever that is dropped.
+    for holder in gc.get_referrers(mode):
+        if isinstance(holder, GeneratorType) and holder.__name__ == "_pop_mode_temporarily":
+            holder.close()
+    _take_off_stack([mode])
 
 
 def _put_on_stack(removed: list[tuple[int, Any]]) -> None:
@@ -96,7 +125,7 @@ def _stand_aside(frame: FrameType) -> ExitStack:
     with ExitStack() as stack:
         for listener in _listeners():
             stack.enter_context(listener.compiled_call(frame))
-        stack.callback(_put_on_stack, take_off_stack(_thread.listeners))
+        stack.callback(_put_on_stack, _take_off_stack(_thread.listeners))
         with _lock:
             if _users == len(_thread.listeners):
                 stack.callback(_patch_again)
@@ -219,7 +248,7 @@ class _FastPathForward:
 
 
 def _outside_modes(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    removed = take_off_stack(_thread.listeners)
+    removed = _take_off_stack(_thread.listeners)
     try:
         return forward(*args, **kwargs)
     finally:

@@ -18,7 +18,6 @@ from torch.overrides import TorchFunctionMode, handle_torch_function
 
 from autograd_lens.capture import patches
 from autograd_lens.capture.backward_calls import BackwardCall
-from autograd_lens.capture.bulk import collector_paused
 from autograd_lens.capture.flow import SEQUENCES, Op, version_of
 from autograd_lens.capture.frames import Context, Stack
 from autograd_lens.capture.functions import Role, Traits, traits_of
@@ -35,6 +34,7 @@ from autograd_lens.capture.recording import GradRead, Recording
 from autograd_lens.capture.sources import Site
 from autograd_lens.capture.switches import Switches
 from autograd_lens.capture.tracebacks import make_relay
+from autograd_lens.graph.collector import collector_paused
 
 OPERATION_LIMIT = 1_000_000
 _HANDLE_TORCH_FUNCTION = handle_torch_function.__code__
@@ -69,7 +69,7 @@ class Recorder(TorchFunctionMode):
     def stop(self) -> None:
         self._stopped = True
         try:
-            patches.take_off_stack([self])
+            patches.take_off_for_good(self)
         finally:
             patches.uninstall(self)
         self._recording.called_modules = self._stack.modules

@@ -8,15 +8,19 @@ from typing import Any
 
 from torch import Tensor
 
-from autograd_lens.capture.bulk import collector_paused
 from autograd_lens.capture.flow import Value
-from autograd_lens.capture.keeping import unobserved
+from autograd_lens.capture.keeping import UNREADABLE, unobserved
 from autograd_lens.capture.names import name_everything, name_locals
 from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.recorder import Recorder
 from autograd_lens.capture.recording import Recording
+from autograd_lens.graph.collector import collector_paused
 
 _MOST_OUTPUTS = 8
+_UNREADABLE_NOTE = (
+    "Some gradients are not shown: the lens cannot read meta, fake or nested tensors, "
+    "or subclasses with a __torch_dispatch__ of their own."
+)
 
 
 class Session:
@@ -70,8 +74,8 @@ def _conclude(recording: Recording, variables: Mapping[str, Any], result: Any) -
         values = [value for op in recording.ops for value in op.inputs + op.outputs]
         ends = dict.fromkeys([value.grad_fn for value in values])
         recording.walk([end for end in ends if end is not None and end not in recording.live])
-        if any(device.type == "meta" for device in {value.device for value in values}):
-            recording.note("Tensors on the meta device have no values, so none are shown.")
+        if any(value.kept is UNREADABLE and value.grad_fn is not None for value in values):
+            recording.note(_UNREADABLE_NOTE)
         recording.look_at(list(recording.live.values()))
         for thing in variables.values():
             is_plain = issubclass(type(thing), Tensor) and not thing._is_view()

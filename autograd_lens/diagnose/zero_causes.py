@@ -186,7 +186,7 @@ def _normalises(node: LiveNode) -> bool:
 def _ignores_all(stop: Stop) -> bool:
     ignored = decoded_settings(stop.node).get("ignore_index")
     labels = [each.copy for each in stop.node.saved or () if each.name == "target"]
-    return any(each is not None and bool((each == ignored).all()) for each in labels)
+    return any(each is not None and set(each.flatten().tolist()) == {ignored} for each in labels)
 
 
 def _flat_cause(kind: str, call: str) -> Cause:

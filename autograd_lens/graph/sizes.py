@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from autograd_lens.graph.outline import Outline
 from autograd_lens.graph.records import Edge, GradientState, Summary
@@ -23,12 +24,14 @@ def joint_size(gradients: Iterable[Summary | None]) -> GradientSize:
         state = "non-finite"
     elif all(gradient.state == "zero" for gradient in present):
         state = "zero"
-    return GradientSize(math.hypot(*norms) if norms else None, state, nans, infs)
+    negative = len(present) == present[0].count == 1 and present[0].min < 0
+    return GradientSize(math.hypot(*norms) if norms else None, state, nans, infs, negative)
 
 
 def largest_size(edges: Sequence[Edge]) -> GradientSize:
     gradients = (edge.gradient for edge in edges if edge.gradient is not None)
-    return joint_size([max(gradients, key=_prominence, default=None)])
+    largest = joint_size([max(gradients, key=_prominence, default=None)])
+    return replace(largest, negative=False) if len(edges) > 1 else largest
 
 
 def span_size(outline: Outline, start: int, stop: int) -> GradientSize:

@@ -20,6 +20,8 @@ class GradientSize:
     state: GradientState = "none"
     nans: int = 0
     infs: int = 0
+    negative: bool = False
+    """True for a gradient that is a single negative number, which is shown with its sign."""
 
 
 @dataclass(slots=True)

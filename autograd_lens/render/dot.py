@@ -194,7 +194,9 @@ class _Style:
         }
         if text:
             alarm = colour in ("error", "warning")
-            label = self._text(f"\u00a0{text}\u00a0", colour if alarm else "muted", 10, bold=alarm)
+            label = self._text(
+                f"\u00a0\u00a0{text}\u00a0", colour if alarm else "muted", 10, bold=alarm
+            )
             attributes["label"] = f"<{label}>"
         return attributes
 
@@ -228,7 +230,9 @@ def _size_text(gradient: GradientSize) -> str:
         )
     if gradient.state == "zero":
         return "zero"
-    return "" if gradient.norm is None else format_number(gradient.norm)
+    if gradient.norm is None:
+        return ""
+    return format_number(-gradient.norm if gradient.negative else gradient.norm)
 
 
 def _table(rows: list[str], align: str = "center") -> str:

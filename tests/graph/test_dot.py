@@ -6,6 +6,7 @@ import pytest
 from autograd_lens.errors import ArgumentError
 from autograd_lens.graph.folding import fold
 from autograd_lens.graph.numbers import format_bytes, format_number, format_seconds
+from autograd_lens.graph.records import Summary
 from autograd_lens.render.dot import DARK_PALETTE, PALETTE, to_dot
 from tests.graph.builders import blocks, loop, summary
 
@@ -47,6 +48,12 @@ def test_bad_gradients_stand_out_in_words():
     parts = drawn(fold(graph))
     labels = [parts[edge][1] for edge in ("n2-n0", "n3-n1", "n4-n3", "n5-n4")]
     assert labels == [["zero"], ["NaN"], ["cut"], ["1"]]
+
+
+def test_a_single_number_keeps_its_sign():
+    graph = loop(1)
+    graph.nodes[2].inputs[1].gradient = Summary(1, -1.5, -1.5, -1.5, 1.5, 0, 0, 0)
+    assert drawn(fold(graph))["n2-n0"][1] == ["-1.5"]
 
 
 def test_overlays_label_and_shade_the_boxes():

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import subprocess
 import sys
 import weakref
 
@@ -186,3 +187,32 @@ def test_long_work_shows_progress_and_can_be_interrupted_and_resumed(monkeypatch
     monkeypatch.setattr(sys, "stderr", log := io.StringIO())
     assert "× 300" in trace.to_dot()
     assert log.getvalue() == ""
+
+
+FREE_ON_A_SMALL_STACK = """
+import gc, threading, torch, autograd_lens as al
+def chain():
+    h = weight = torch.ones(2, requires_grad=True)
+    for _ in range(3000):
+        h = torch.tanh(h * weight)
+    return h.sum()
+def free_deep_graphs():
+    with al.trace() as trace:
+        loss = chain()
+        loss.backward()
+    trace.close()
+    del trace, loss
+    loss = chain()
+    al.explore(loss)
+    gc.collect()
+    del loss
+    gc.collect()
+    print("freed")
+threading.stack_size(600 * 1024)
+threading.Thread(target=free_deep_graphs).start()
+"""
+
+
+def test_freeing_a_deep_graph_that_the_lens_has_seen_does_not_overflow_the_stack():
+    run = subprocess.run([sys.executable, "-c", FREE_ON_A_SMALL_STACK], capture_output=True)
+    assert (run.returncode, run.stdout.strip()) == (0, b"freed")

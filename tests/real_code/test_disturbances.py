@@ -163,3 +163,13 @@ def test_a_backward_after_the_trace_leaves_calls_right_or_refused():
             assert trace.node(name).call()[0].tolist() == expected
         except al.LensError as error:
             assert "freed" in str(error)
+
+
+def test_an_interrupt_while_torch_has_set_the_mode_aside():
+    before = installed()
+    with pytest.raises(KeyboardInterrupt), al.trace():
+        half_entered = torch.overrides._pop_mode_temporarily()
+        half_entered.__enter__()
+        raise KeyboardInterrupt
+    del half_entered
+    assert installed() == before

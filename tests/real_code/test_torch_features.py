@@ -360,3 +360,14 @@ assert [node.location.line for node in trace.nodes] == [14, 14]
 @pytest.mark.timeout(180)
 def test_code_that_is_first_compiled_inside_the_trace():
     subprocess.run([sys.executable, "-c", FIRST_COMPILED_INSIDE], check=True)
+
+
+def test_a_data_loaders_worker_runs_without_the_lens():
+    def modes_in_worker(_):
+        return len(torch.overrides._get_current_function_mode_stack())
+
+    with al.trace():
+        loader = DataLoader(
+            [0], num_workers=1, collate_fn=modes_in_worker, multiprocessing_context="fork"
+        )
+        assert list(loader) == [0]

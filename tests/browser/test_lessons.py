@@ -1,0 +1,136 @@
+"""Lessons in JupyterLab, taken as their text tells a newcomer to."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.lab import Notebook
+from tests.browser.lens import LensView
+from tests.lessons.reading import FOLDER, read, solution
+
+LAPTOP, HALF = {"width": 1280, "height": 800}, {"width": 640, "height": 800}
+
+
+@contextmanager
+def opened(browser, server, lesson, viewport):
+    shutil.copytree(FOLDER, server.root, dirs_exist_ok=True)
+    lab = Notebook(browser, server, f"{lesson}.ipynb", viewport=viewport)
+    try:
+        yield lab
+        lab.check()
+    finally:
+        lab.close()
+
+
+def index_of(lab, text):
+    cells = read(lab.path.stem).cells
+    return next(index for index, cell in enumerate(cells) if text in cell.source)
+
+
+def active_index(lab):
+    return lab.page.evaluate("panel.content.activeCellIndex")
+
+
+def active_cell(lab):
+    return lab.page.locator(".jp-Cell.jp-mod-active")
+
+
+def run_down_to(lab, text):
+    """Runs every cell up to the one with the text by Shift+Enter, and goes back up to that one."""
+    target = index_of(lab, text)
+    for index in range(active_index(lab), target + 1):
+        lab.page.keyboard.press("Shift+Enter")
+        lab.page.wait_for_function("next => panel.content.activeCellIndex === next", arg=index + 1)
+    lab.page.wait_for_function(
+        "panel.content.widgets.every((cell) => cell.model.executionState !== 'running')"
+    )
+    lab.page.keyboard.press("ArrowUp")
+    expect(active_cell(lab)).to_be_focused()
+    assert active_index(lab) == target
+    return active_cell(lab)
+
+
+def tab_to(lab, locator):
+    for _ in range(30):
+        lab.page.keyboard.press("Tab")
+        if locator.evaluate("element => element.contains(document.activeElement)"):
+            return
+    pytest.fail(f"Tab does not lead to {locator}.")
+
+
+def errors(lab):
+    return lab.page.evaluate(
+        """panel.content.model.toJSON().cells.flatMap((cell) => cell.outputs ?? [])
+            .filter((output) => output.output_type === "error").map((output) => output.ename)"""
+    )
+
+
+def test_the_tour_by_keyboard_alone(browser, server):
+    with opened(browser, server, "01-tour", LAPTOP) as lab:
+        keyboard = lab.page.keyboard
+        lens = LensView(run_down_to(lab, "%%autograd_lens -o t"))
+        tab_to(lab, lens.graph)
+        for message in ("Nothing has run yet", "sent 30 to total", "30 to product, 30 to x"):
+            keyboard.press("s")
+            expect(lens.el).to_contain_text(message)
+            lens.settle()
+        keyboard.press("Escape")
+        expect(active_cell(lab)).to_be_focused()
+
+        keyboard.press("ArrowDown")
+        answer = active_cell(lab).locator("details").get_by_text("Where two arrows meet")
+        expect(answer).to_be_hidden()
+        tab_to(lab, active_cell(lab).locator("summary"))
+        keyboard.press("Space")
+        expect(answer).to_be_visible()
+
+        lens = LensView(run_down_to(lab, "%%autograd_lens -o quotient"))
+        tab_to(lab, lens.graph)
+        keyboard.press("ArrowDown")
+        keyboard.press("ArrowUp")
+        expect(lens.title).to_have_text("DivBackward0")
+        lens.settle()
+        keyboard.press("Enter")
+        for name, guess in {"a": "0.5", "b": "1.5"}.items():
+            tab_to(lab, lens.inspector.get_by_label(f"Your guess for {name}"))
+            keyboard.type(guess)
+        keyboard.press("Enter")
+        expect(lens.result).to_contain_text("Right")
+        expect(lens.result).to_contain_text("Not quite")
+        keyboard.press("Escape")
+        keyboard.press("Escape")
+        expect(active_cell(lab)).to_be_focused()
+
+        expect(run_down_to(lab, "def check(")).to_contain_text("Not solved yet")
+        keyboard.press("ArrowUp")
+        expect(active_cell(lab)).to_be_focused()
+        keyboard.press("Enter")
+        expect(active_cell(lab).get_by_role("textbox")).to_be_focused()
+        keyboard.press("ControlOrMeta+a")
+        keyboard.insert_text(solution(read("01-tour")))
+        expect(run_down_to(lab, "def check(")).to_contain_text("Correct")
+        assert errors(lab) == []
+
+
+def test_a_lesson_with_a_failing_cell_runs_to_its_end_in_a_dark_narrow_window(browser, server):
+    with opened(browser, server, "05-pooling", HALF) as lab:
+        lab.set_theme("dark")
+        lab.command("notebook:run-all-cells")
+        assert errors(lab) == ["RuntimeError"]
+        assert lab.evaluate("check(fast_pool)").startswith("Not solved yet")
+
+        lab.page.evaluate(
+            "index => { panel.content.activeCellIndex = index; panel.content.scrollToItem(index) }",
+            index_of(lab, "%%autograd_lens -o broken"),
+        )
+        lens = LensView(active_cell(lab))
+        expect(lens.finding).to_contain_text("window = window.long()")
+        for part in (lens.finding, lens.graph, lens.inspector, lens.button("Export")):
+            box = part.bounding_box()
+            assert box["x"] >= 0 and box["x"] + box["width"] <= HALF["width"]
+
+        lab.page.evaluate("panel.content.scrollToItem(panel.content.widgets.length - 1)")
+        lab.page.get_by_role("link", name="6. Masks, casts and indices").click()
+        expect(lab.page.get_by_role("heading", name="6. Masks, casts and indices")).to_be_visible()
