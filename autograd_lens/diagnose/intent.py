@@ -8,6 +8,7 @@ from collections.abc import Collection
 from torch import nn
 
 from autograd_lens.capture.flow import Leaf, Op, Value
+from autograd_lens.capture.frames import Call
 from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.switches import SAMPLING
 from autograd_lens.diagnose.facts import Facts
@@ -58,6 +59,8 @@ def purpose(facts: Facts, cut: Cut, leaves: Collection[Leaf], within: Pass) -> s
         return ""
     if joins and all(op.name == "copy_" for op in joins) and cut.source.leaf is not None:
         return "their values only initialise another tensor"
+    if joins and _is_template(facts, cut, joins, leaves, within):
+        return "they are only the template that other layers were copied from"
     modules = [leaf.module for leaf in leaves if leaf.module is not None]
     resting = not any(module.training for module in modules)
     if resting and any(leaf.module and leaf.module.training for leaf in facts.connected):
@@ -100,6 +103,36 @@ def _feeds_probe(facts: Facts, cut: Cut, within: Pass) -> bool:
     return any(node.leaf in probes for node in within.nodes) and not any(
         value.producer and value.producer.name == "grad" for value in upstream
     )
+
+
+def _is_template(
+    facts: Facts, cut: Cut, joins: list[Op], leaves: Collection[Leaf], within: Pass
+) -> bool:
+    """Whether parameters were copied to build a model, and not for one step of their own."""
+    if cut.source.leaf is None or any(op.name != "Parameter" for op in joins):
+        return False
+    reads = facts.recording.grad_reads.values()
+    if any(read.after and read.value.leaf in leaves for read in reads):
+        return False
+    copies = [value for op in joins for value in op.outputs]
+    adapted = {
+        value.leaf for each in facts.passes if each.create_graph for value in each.wanted or ()
+    }
+    if any(value.leaf in adapted for value in copies):
+        return False
+    # A copy that is made and used in a function that returns before backward is thrown away.
+    finished = _calls_around(cut.op) - _calls_around(within.op)
+    uses = (op for value in copies for op in facts.flow.users.get(value, ()))
+    computing = (op for op in uses if any(value.grad_fn for value in op.outputs))
+    return not any(finished & _calls_around(op) for op in computing)
+
+
+def _calls_around(op: Op | None) -> set[Call]:
+    calls, call = set(), op.call if op else None
+    while call is not None:
+        calls.add(call)
+        call = call.parent
+    return calls
 
 
 def _is_critic(facts: Facts, join: Op, cut: Cut, within: Pass) -> bool:

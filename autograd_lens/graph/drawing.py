@@ -153,7 +153,8 @@ class Drawing:
         to_leaves: dict[str, dict[int, list[Edge]]] = {}
         for box in self.view.boxes:
             bundles: dict[str, list[Edge]] = defaultdict(list)
-            to_leaves[box.id] = leaves = defaultdict(list)
+            leaves: dict[int, list[Edge]] = defaultdict(list)
+            to_leaves[box.id] = leaves
             for node in self.members[box.id]:
                 record = self._nodes[node]
                 for edge in record.inputs + record.side_inputs:

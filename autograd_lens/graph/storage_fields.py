@@ -34,7 +34,7 @@ class FieldError(Exception):
 
 def to_json(value: Any, references: Mapping[type, Convert]) -> Any:
     """Fields at their default are left out. A type in ``references`` is written by its function."""
-    kind = type(value)
+    kind: Any = type(value)
     if value is None or kind in (str, int, bool):
         return value
     if isinstance(value, float):

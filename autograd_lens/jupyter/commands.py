@@ -42,10 +42,10 @@ def demo(
     command.append(f"--LabApp.default_url=/lab/tree/{first.name}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--allow-root")
-    if sys.platform == "win32":
-        return subprocess.call([*command, *options])
-    # JupyterLab takes this process's place, and so gets Ctrl+C, and torch's memory is returned.
-    os.execv(sys.executable, [*command, *options])
+    if os.name == "posix":
+        # JupyterLab takes this process's place, and so gets Ctrl+C, and torch's memory is returned.
+        os.execv(sys.executable, [*command, *options])
+    return subprocess.call([*command, *options])
 
 
 def copy_lessons(folder: Path) -> list[Path]:

@@ -23,6 +23,13 @@ SETTINGS = {
     "@jupyterlab/docmanager-extension/plugin": {"autosave": False},
 }
 
+# Jupyter's own plugins log these as a page opens or closes, also with our extension disabled.
+JUPYTERS_OWN_ERRORS = (
+    "Cannot read properties of undefined (reading 'schema')",
+    "Failed to restore the file browser",
+    "Could not restore the debugger state",
+)
+
 
 def launch_chromium(playwright):
     """The Chromium on PATH, else the one that Playwright installed."""
@@ -140,7 +147,8 @@ class WatchedPage:
     def check(self):
         """Fails if anything went wrong in the page since the last check."""
         problems, self.problems[:] = list(self.problems), []
-        assert not problems, "\n".join(problems)
+        ours = [each for each in problems if not any(own in each for own in JUPYTERS_OWN_ERRORS)]
+        assert not ours, "\n".join(ours)
 
     def screenshot(self, name, locator=None):
         path = SCREENSHOTS / f"{name}.png"

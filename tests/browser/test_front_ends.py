@@ -10,9 +10,6 @@ from tests.browser.main_job import do_main_job, node
 
 def test_notebook_7(browser, server):
     notebook = Notebook(browser, server, app="notebook")
-    # Notebook 7.7's shortcuts plugin throws this as it starts, also with our extension disabled.
-    own_error = "Cannot read properties of undefined (reading 'schema')"
-    notebook.problems[:] = [problem for problem in notebook.problems if own_error not in problem]
     do_main_job(notebook)
     cell = notebook.add("x.tanh()")
     cell.get_by_title("Trace with Autograd Lens").first.click()

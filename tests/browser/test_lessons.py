@@ -37,15 +37,20 @@ def active_cell(lab):
     return lab.page.locator(".jp-Cell.jp-mod-active")
 
 
-def run_down_to(lab, text):
-    """Runs every cell up to the one with the text by Shift+Enter, and goes back up to that one."""
-    target = index_of(lab, text)
+def run_through(lab, target):
+    """Runs every cell up to the target by Shift+Enter."""
     for index in range(active_index(lab), target + 1):
         lab.page.keyboard.press("Shift+Enter")
         lab.page.wait_for_function("next => panel.content.activeCellIndex === next", arg=index + 1)
     lab.page.wait_for_function(
         "panel.content.widgets.every((cell) => cell.model.executionState !== 'running')"
     )
+
+
+def run_down_to(lab, text):
+    """Runs every cell up to the one with the text, and goes back up to that one."""
+    target = index_of(lab, text)
+    run_through(lab, target)
     lab.page.keyboard.press("ArrowUp")
     expect(active_cell(lab)).to_be_focused()
     assert active_index(lab) == target
@@ -103,14 +108,18 @@ def test_the_tour_by_keyboard_alone(browser, server):
         keyboard.press("Escape")
         expect(active_cell(lab)).to_be_focused()
 
-        expect(run_down_to(lab, "def check(")).to_contain_text("Not solved yet")
-        keyboard.press("ArrowUp")
+        check = index_of(lab, "def check(")
+        verdict = lab.page.locator(".jp-Cell", has_text="Run this cell to check your answer")
+        run_through(lab, check)
+        expect(verdict).to_contain_text("Not solved yet")
+        keyboard.press("ArrowUp")  # It skips the check, whose code is collapsed.
         expect(active_cell(lab)).to_be_focused()
         keyboard.press("Enter")
         expect(active_cell(lab).get_by_role("textbox")).to_be_focused()
         keyboard.press("ControlOrMeta+a")
         keyboard.insert_text(solution(read("01-tour")))
-        expect(run_down_to(lab, "def check(")).to_contain_text("Correct")
+        run_through(lab, check)
+        expect(verdict).to_contain_text("Correct")
         assert errors(lab) == []
 
 

@@ -10,8 +10,6 @@ from nbclient import NotebookClient
 
 from tests.lessons.reading import FOLDER, LESSONS, has_tag, read, solution, tagged
 
-VIEW = "application/vnd.autograd-lens.view+json"
-
 # Likely mistakes, as edits of the solution, each with a piece of the hint that it should get.
 MISTAKES = {
     "01-tour": [
@@ -91,11 +89,12 @@ def test_only_the_cells_that_are_meant_to_fail_raise(session):
         assert not printed(cell, "stderr"), cell.source
 
 
-def test_every_traced_cell_shows_a_lens(session):
+def test_every_traced_cell_shows_its_graph(session):
     traced = [cell for cell in session.cells if cell.source.startswith("%%autograd_lens")]
     assert traced
     for cell in traced:
-        assert any(VIEW in output.get("data", {}) for output in cell.outputs), cell.source
+        pages = [output.get("data", {}).get("text/html", "") for output in cell.outputs]
+        assert any("al-stand-in" in page and "<img" in page for page in pages), cell.source
 
 
 def test_an_unsolved_exercise_says_so(session):

@@ -38,6 +38,7 @@ def test_kernels_are_clean(backend, tmp_path):
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
         "LENS_TEST_SANITIZED": str(tmp_path),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_ADDOPTS": "",
     }
     files = [HERE / f"test_{op}.py" for op in ("summarize", "interpolate", "grid_sample_field")]
     options = ["-qsx", "-o", "addopts=--import-mode=importlib", f"--confcutdir={HERE}"]

@@ -12,6 +12,8 @@ import { type Bounds, Viewport } from "./viewport";
 const ZOOM_STEP = 1.25;
 const NO_GRAPH = "There is no graph: nothing that ran here requires a gradient.";
 
+const partAt = (element: Element) => element.closest<SVGElement>(".box, .cluster")?.dataset.part;
+
 export class Canvas {
   readonly el: HTMLElement;
   private readonly frame: HTMLElement;
@@ -124,7 +126,7 @@ export class Canvas {
 
   private click(event: MouseEvent): void {
     const target = event.target as Element;
-    const id = target.closest<SVGElement>(".box, .cluster")?.dataset.part;
+    const id = partAt(target);
     // The second click of a double click would land on whatever the first one opened.
     if (id === undefined || event.detail > 1) return;
     this.lens.select(id);
@@ -139,7 +141,8 @@ export class Canvas {
   }
 
   private press(event: KeyboardEvent): void {
-    const id = this.current();
+    // A screen reader can focus a box without selecting it.
+    const id = partAt(event.target as Element) ?? this.current();
     if (event.ctrlKey || event.metaKey || event.altKey || id === undefined) return;
     if (event.shiftKey && event.key === "Enter") return;
     const direction = DIRECTIONS[event.key];
