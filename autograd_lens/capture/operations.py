@@ -83,7 +83,7 @@ def read_outputs(
     """Fill in what the call made and what it changed."""
     op.last_sequence = _sequence_number()
     changed = _changed_inputs(op, traits, tensors)
-    for tensor in tensors_in(result):
+    for tensor in (result,) if type(result) is Tensor else tensors_in(result):
         for each in tensors:
             if tensor is each:
                 break

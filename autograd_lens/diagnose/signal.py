@@ -50,8 +50,8 @@ class Signal:
             self.norms[node] = norm
             if node in roots or real:
                 small = len(real) > 1 and norm <= _noise(node) * max(real) < math.inf
-                hidden = [each for each in self.arriving.get(node, ()) if is_opaque(each.source)]
-                if hidden and known and not norm:
+                lost = self.arriving.get(node, ()) if known and not norm else ()
+                if hidden := [each for each in lost if is_opaque(each.source)]:
                     self.dead_ends.update({e: False for e in hidden if e.source in self.alive})
                 elif small or (real and known and not norm):
                     self.cancelled.add(node)

@@ -58,8 +58,11 @@ def check_storage(name: str, value: Tensor) -> None:
     """Refuse a tensor whose memory has been taken away, as sharded training does to parameters."""
     if not (value.is_cpu or value.is_cuda) or not value.numel():
         return
-    reach = sum((size - 1) * step for size, step in zip(value.shape, value.stride(), strict=True))
-    needed = (value.storage_offset() + reach + 1) * value.element_size()
+    if value.is_contiguous():
+        span = value.numel()
+    else:
+        span = 1 + sum((n - 1) * step for n, step in zip(value.shape, value.stride(), strict=True))
+    needed = (value.storage_offset() + span) * value.element_size()
     held = value.untyped_storage().nbytes()
     if held < needed:
         raise ArgumentError(
