@@ -135,10 +135,12 @@ def bench_resize(device: torch.device) -> None:
         print_row(f"**{title}**", "", combine(backward_gains), "", "", combine(forward_gains), "")
 
 
-def aten_field(image: Tensor, grid: Tensor, ones: Tensor, mode: int, padding: int) -> None:
-    """The forward, and a backward that skips the image's gradient."""
+def aten_field(
+    image: Tensor, grid: Tensor, ones: Tensor, mode: int, padding: int, to_image: bool
+) -> None:
     torch.ops.aten.grid_sampler_2d(image, grid, mode, padding, False)
-    torch.ops.aten.grid_sampler_2d_backward(ones, image, grid, mode, padding, False, [False, True])
+    wanted = [to_image, True]
+    torch.ops.aten.grid_sampler_2d_backward(ones, image, grid, mode, padding, False, wanted)
 
 
 def bench_field(device: torch.device) -> None:
@@ -146,6 +148,7 @@ def bench_field(device: torch.device) -> None:
         "`grid_sample_field`, 8×1×256×256",
         "time",
         "speed-up on ATen's forward plus backward",
+        "if that skips the image's gradient",
         "time ÷ floor",
     )
     image = torch.randn(8, 1, 256, 256, device=device)
@@ -153,13 +156,15 @@ def bench_field(device: torch.device) -> None:
     grid, ones = F.affine_grid(turn, list(image.shape), align_corners=False), torch.ones_like(image)
     modes, paddings = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
     for mode, padding in itertools.product(modes, paddings):
+        options = modes.index(mode), paddings.index(padding)
         calls: list[Call] = [
             partial(ops.grid_sample_field, image, grid, mode, padding),
-            partial(aten_field, image, grid, ones, modes.index(mode), paddings.index(padding)),
+            partial(aten_field, image, grid, ones, *options, True),
+            partial(aten_field, image, grid, ones, *options, False),
             floor([image, grid], [image, grid]),
         ]
-        ours, aten, lowest = best_times(calls, device, 0.4)
-        print_row(f"{mode}, {padding}", duration(ours), aten / ours, ours / lowest)
+        ours, full, lean, lowest = best_times(calls, device, 0.4)
+        print_row(f"{mode}, {padding}", duration(ours), full / ours, lean / ours, ours / lowest)
 
 
 def main() -> None:

@@ -12,7 +12,8 @@ _FIXES = {
         "Keep its input above zero with `clamp_min(1e-12)`; after a softmax or a sigmoid, "
         "use `log_softmax` or `logsigmoid`."
     ),
-    ("sqrt", "rsqrt", "pow"): "Keep its input above zero, as in `x.clamp_min(1e-12).sqrt()`.",
+    ("sqrt", "rsqrt"): "Keep its input above zero, as in `x.clamp_min(1e-12).sqrt()`.",
+    ("pow",): "Keep its base above zero, as in `x.clamp_min(1e-12) ** p`.",
     ("std", "norm", "hypot", "atan2"): (
         "Keep its input away from zero with a small constant, as in `(x.var() + 1e-12).sqrt()`."
     ),

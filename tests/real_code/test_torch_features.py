@@ -236,7 +236,7 @@ FULLY_SHOWN = [
 def test_the_program_is_unchanged_and_its_nodes_can_be_called(program):
     trace = traced_unchanged(program)
     assert alarms(trace) == []
-    assert "failed" not in notes(trace)
+    assert "fault" not in notes(trace)
     assert "Backward" in trace.to_dot()
     assert declined_calls(trace.nodes) == []
 
@@ -256,6 +256,37 @@ def test_meta_tensors_have_a_graph_and_no_values():
     assert alarms(trace) == []
     assert trace.node("TanhBackward0").inputs[0].gradient is None
     assert "meta" in notes(trace)
+
+
+def fake_tensors():
+    with torch._subclasses.FakeTensorMode():
+        weight = torch.ones(3, requires_grad=True)
+        weight.tanh().sum().backward()
+    return weight.grad.shape
+
+
+def nested_tensors():
+    weight = torch.ones(3, requires_grad=True)
+    rows = torch.nested.as_nested_tensor([weight[:2], weight], layout=torch.jagged)
+    rows.tanh().values().sum().backward()
+    return weight.grad
+
+
+def dispatching_subclass():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    weight = TwoTensor(torch.ones(3), torch.zeros(3)).requires_grad_()
+    weight.tanh().sum().backward()
+    return weight.grad.a, weight.grad.b
+
+
+@pytest.mark.parametrize("program", [fake_tensors, nested_tensors, dispatching_subclass])
+def test_tensors_that_cannot_be_read_have_a_graph_and_a_note(program):
+    trace = traced_unchanged(program)
+    assert alarms(trace) == []
+    assert trace.node("TanhBackward0").inputs[0].gradient is None
+    assert "cannot read" in notes(trace)
+    assert "fault" not in notes(trace)
 
 
 @pytest.mark.timeout(180)

@@ -26,8 +26,8 @@ _FIXES = {
 }
 _SINGLE_FIXES = {
     "vanishing": "Bring its input into the range where it is steep, or work with logits or logs.",
-    "exploding": "Keep its input away from the point where it is steep, for instance with a "
-    "larger epsilon, and normalise the data.",
+    "exploding": "Keep its input out of the range where it is steep: normalise or clamp it, "
+    "or give a divisor, a root or a logarithm a larger epsilon.",
 }
 
 
