@@ -14,9 +14,10 @@ from autograd_lens.graph.findings import Finding
 
 
 class Analysis:
+    @collector_paused
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        with neutral_modes(grad=False), collector_paused():
+        with neutral_modes(grad=False):
             recording.link()
             for each in recording.passes:
                 if each.kind == "lens":
@@ -27,8 +28,9 @@ class Analysis:
             self.description = Description(recording, self.diagnosis.extras)
 
     @cached_property
+    @collector_paused
     def findings(self) -> list[Finding]:
-        with neutral_modes(grad=False), collector_paused():
+        with neutral_modes(grad=False):
             return self._with_sources(self.diagnosis.findings(self.description))
 
     def verify(self) -> None:

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from autograd_lens.backward.ordering import propagate
-from autograd_lens.backward.rerun import can_rerun, rebuild
+from autograd_lens.backward.rerun import can_rerun, counterpart, rebuild
 from autograd_lens.backward.sandbox import Sandbox, sandboxed
 from autograd_lens.backward.seeds import check_gradients, filled, ones_for
 from autograd_lens.capture.flow import version_of
-from autograd_lens.capture.nodes import Expected, LiveNode, copy_tensors, gradient_edge, walk
-from autograd_lens.capture.operations import tensors_in
-from autograd_lens.capture.saved import (
+from autograd_lens.capture.holder import (
     admit_current_backward,
     conflict_versions,
     is_second_time_error,
 )
+from autograd_lens.capture.nodes import Expected, LiveNode, copy_tensors, gradient_edge, walk
+from autograd_lens.capture.operations import tensors_in
 from autograd_lens.capture.scratch import neutral_modes, random_state_restored
 from autograd_lens.errors import LensError, UnavailableError
 
@@ -99,7 +99,8 @@ def prepared(node: LiveNode, attached: bool = False) -> Iterator[Any]:
     except RuntimeError:
         usable = False
     if not usable and can_rerun(node.op):
-        yield rebuild(node, attached)
+        again = rebuild(node, attached)
+        yield counterpart(node, again)
         return
     if not usable:
         _check_nothing_newer(node)

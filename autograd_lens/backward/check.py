@@ -80,6 +80,7 @@ class _Comparison:
         if not self._positions:
             raise _AnotherOperatorError
         outputs = [results[position] for position in self._positions]
+        self._twin_owner = outputs[0]  # On older torch, a custom node dies with its result.
         self._twin = walk([outputs[0].grad_fn], {})[0]
         self._twin.op = live.op if live.is_custom else None
         shapes = ([slot and slot.shape for slot in node.expected] for node in (live, self._twin))

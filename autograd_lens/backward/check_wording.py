@@ -15,6 +15,7 @@ _ASSUMPTIONS = {
     "CholeskyBackward0": "a symmetric matrix",
     "LinalgCholeskyExBackward0": "a symmetric matrix",
     "LinalgEighBackward0": "a symmetric matrix",
+    "LinalgMatrixSqrthBackward0": "a symmetric matrix",
     "CholeskyInverseBackward0": "a triangular factor",
     "CholeskySolveBackward0": "a triangular factor",
     "LinalgPinvBackward0": "a matrix whose rank stays the same",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from autograd_lens.backward.rerun import rebuild
+from autograd_lens.backward.rerun import counterpart, rebuild
 from autograd_lens.capture.arguments import decoded_settings
 from autograd_lens.capture.nodes import LiveNode, copy_tensors
 from autograd_lens.errors import UnavailableError
@@ -17,7 +17,8 @@ def saved_contents(node: LiveNode) -> dict[str, Any]:
     source, absent = node, "not kept: freed, or held by saved-tensor hooks"
     if node.op is not None and any(each.is_hidden for each in node.saved or ()):
         try:
-            source = LiveNode(rebuild(node, attached=False))
+            again = rebuild(node, attached=False)
+            source = LiveNode(counterpart(node, again))
             source.look({}, at_once=True)
         except UnavailableError as error:
             absent = f"not kept: {error}"

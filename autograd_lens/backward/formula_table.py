@@ -8,6 +8,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import torch
+
+# From 2.14 on, clamp passes no gradient at its bounds.
+_WITHIN_BOUNDS = "a <= x <= b" if torch.__version__ < (2, 14) else "a < x < b"
+
 
 @dataclass(frozen=True, slots=True)
 class Rule:
@@ -102,7 +107,7 @@ RULES = (
         "Clamp1",
         "x=self a=min b=max",
         "y = min(max(x, a), b)",
-        "d.x = g * (a <= x <= b)",
+        f"d.x = g * ({_WITHIN_BOUNDS})",
         "A missing bound is infinite.",
     ),
     Rule(

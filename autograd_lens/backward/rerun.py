@@ -98,8 +98,8 @@ def rerun(op: Op, inputs: list[Tensor] | None = None, autocast: bool = True) -> 
         return Rerun(result, outputs, nodes_between(ends, first, next_sequence_number()), first)
 
 
-def rebuild(node: LiveNode, attached: bool) -> Any:
-    """A new grad_fn that computes what ``node`` computed, for a node that can't be used itself."""
+def rebuild(node: LiveNode, attached: bool) -> Rerun:
+    """A second run of the call that made ``node``, for a node that can't be used itself."""
     op = node.op
     assert op is not None
     try:
@@ -115,11 +115,11 @@ def rebuild(node: LiveNode, attached: bool) -> Any:
             f"{node.name} no longer has its saved values, and running {op.name} again gives "
             "another result than it did in the trace. Trace the code again."
         )
-    return counterpart(node, again)
+    return again
 
 
 def counterpart(node: LiveNode, again: Rerun) -> Any:
-    """The grad_fn that stands where ``node`` stood, in a second run of its call."""
+    """The grad_fn that stands where ``node`` stood, in a second run. Keep ``again`` to use it."""
     assert node.op is not None
     name = node.grad_fn.name()
     before = [each for each in nodes_made_by(node.op) if each.name() == name]

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from autograd_lens.capture.flow import Setting
 from autograd_lens.capture.functions import Role, traits_of
+from autograd_lens.capture.older_torch import LensMode, backward_reaches_modes
 from autograd_lens.capture.operations import tensors_in
 from autograd_lens.capture.scratch import Scratch
 
@@ -19,7 +19,7 @@ InnerBackward = Callable[[list[Tensor], list[Tensor | None]], list[tuple[Tensor,
 """From roots and their gradients to each leaf with its gradient."""
 
 
-class Sandbox(TorchFunctionMode):
+class Sandbox(LensMode):
     """Gives the code scratch copies of the tensors that it finds, and runs its ``backward``."""
 
     def __init__(self, scratch: Scratch, inner_backward: InnerBackward | None) -> None:
@@ -84,5 +84,5 @@ def sandboxed(
     with Scratch(setting) as scratch:
         sandbox = Sandbox(scratch, inner_backward)
         sandbox.adopt(own)
-        with sandbox:
+        with backward_reaches_modes(), sandbox:
             yield sandbox

@@ -12,9 +12,11 @@ from autograd_lens.capture.loops import admit
 from autograd_lens.capture.nodes import next_sequence_number
 from autograd_lens.capture.passes import Pass, Watch
 from autograd_lens.capture.recording import Recording
+from autograd_lens.graph.collector import collector_paused
 
 
 class BackwardCall:
+    @collector_paused
     def __init__(
         self, recording: Recording, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
@@ -49,6 +51,7 @@ class BackwardCall:
         """The user's keywords, changed to keep the nodes callable."""
         return {**kwargs, "retain_graph": True} if self._watch and self._watch.retains else kwargs
 
+    @collector_paused
     def finish(self, result: Any) -> None:
         op, table = self._op, self._recording.values
         op.last_sequence = next_sequence_number()

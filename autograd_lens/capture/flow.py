@@ -60,6 +60,7 @@ class Value:
         "leaf",
         "memory",
         "name",
+        "owner",
         "producer",
         "ref",
         "requires_grad",
@@ -83,6 +84,8 @@ class Value:
         self.requires_grad = tensor.requires_grad
         self.version = version_of(tensor)
         self.grad_fn: Any = None
+        self.owner: object = None
+        """Keeps ``grad_fn``, or a leaf's ``ref``, usable on older versions of torch."""
         self.slot = 0
         self.leaf: Leaf | None = None
         self.kept: Kept = UNREADABLE
@@ -105,7 +108,7 @@ class Value:
     def release(self) -> None:
         """Let go of the tensor, its copies and its graph, and of what would form a cycle."""
         self.ref, self.kept = _gone, UNREADABLE
-        self.grad_fn = self.tied = self.producer = self.leaf = None
+        self.grad_fn = self.owner = self.tied = self.producer = self.leaf = None
         self.seen_write = self.memory.write = None
 
 

@@ -27,7 +27,7 @@ def unobserved() -> Iterator[None]:
 
 
 def dispatch_hidden() -> AbstractContextManager[Any]:
-    """Half of ``unobserved``, for work that is done once an operation and seldom needs it."""
+    """Half of ``unobserved``, for use amid the user's code: quicker, and safe from interrupts."""
     return torch._C._DisableTorchDispatch() if torch._C._len_torch_dispatch_stack() else _NOTHING
 
 

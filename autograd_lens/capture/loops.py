@@ -124,7 +124,7 @@ def _drop_operations(recording: Recording, spent: set[Any]) -> None:
         recording.forget_functions_of(op)
         op.args, op.kwargs, op.setting, op.error = (), None, None, None
         for value in op.outputs:
-            value.grad_fn = value.tied = None
+            value.grad_fn = value.owner = value.tied = None
         for value in (*op.outputs, *(each for each in op.inputs if each.producer is None)):
             is_current = value.ref() is not None and value.seen_write is value.memory.write
             if value not in needed and not is_current:

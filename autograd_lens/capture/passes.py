@@ -13,9 +13,10 @@ from torch._C import DisableTorchFunction
 
 from autograd_lens.capture.bulk import with_progress
 from autograd_lens.capture.flow import Op, Value, version_of
-from autograd_lens.capture.keeping import MIB, Budget, Kept, dispatch_hidden, unobserved
+from autograd_lens.capture.holder import refuse_second_time
+from autograd_lens.capture.keeping import MIB, Budget, Kept, dispatch_hidden
 from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.saved import CopyCache, refuse_second_time, settle
+from autograd_lens.capture.saved import CopyCache, settle
 from autograd_lens.graph.records import Location, PassKind
 
 Gradients = tuple[Kept | None, ...]
@@ -113,7 +114,7 @@ class Watch:
 
     def _before(self, node: LiveNode, arriving: tuple[Tensor | None, ...]) -> None:
         try:
-            with unobserved():
+            with DisableTorchFunction(), dispatch_hidden():
                 if node in self._sums:
                     arriving = (self._add_to_sum(node, arriving[0]),)
                 self._pass.incoming[node] = self._keep_arriving(node, arriving)

@@ -15,6 +15,8 @@ import torch
 from torch import nn
 
 from autograd_lens.capture.compiled import watch_compiled_calls
+from autograd_lens.capture.function_calls import watch_function_calls
+from autograd_lens.capture.older_torch import backward_reaches_modes
 
 _FAST_PATH_MODULES = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 _MISSING = object()
@@ -173,15 +175,9 @@ def _replace(owner: Any, name: str, replacement: Any) -> None:
 
 
 def _patch_all() -> None:
-    # Function.apply ends in super().apply, so this also catches `f = MyFunction.apply` from before.
-    function_base = torch.autograd.function._SingleLevelFunction
     new_parameter = nn.Parameter.__new__
     enter_inference = torch.inference_mode.__enter__
     log_usage_once = torch._C._log_api_usage_once
-
-    def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-        run = super(function_base, cls).apply
-        return _report(sys._getframe(1), cls.__name__, cls, run, args, kwargs)
 
     def parameter(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -213,8 +209,9 @@ def _patch_all() -> None:
                 listener.module_added(frame, module)
         log_usage_once(event)
 
+    _undo.enter_context(backward_reaches_modes())
     _replace(torch._C, "_log_api_usage_once", log_usage)
-    _replace(function_base, "apply", classmethod(apply))
+    watch_function_calls(_replace, _report)
     _replace(nn.Parameter, "__new__", staticmethod(parameter))
     _replace(type(torch.autograd.Variable), "__call__", variable)
     _replace(torch.inference_mode, "__enter__", inference)

@@ -14,15 +14,16 @@ import torch
 from torch import Tensor, nn
 from torch._C import DisableTorchFunction
 from torch.compiler import is_compiling
-from torch.overrides import TorchFunctionMode, handle_torch_function
+from torch.overrides import handle_torch_function
 
 from autograd_lens.capture import patches
 from autograd_lens.capture.backward_calls import BackwardCall
 from autograd_lens.capture.flow import SEQUENCES, Op, version_of
 from autograd_lens.capture.frames import Context, Stack
 from autograd_lens.capture.functions import Role, Traits, traits_of
-from autograd_lens.capture.keeping import dispatch_hidden, unobserved
+from autograd_lens.capture.keeping import dispatch_hidden
 from autograd_lens.capture.names import name_locals
+from autograd_lens.capture.older_torch import LensMode
 from autograd_lens.capture.operations import (
     escaped_form,
     note_update,
@@ -34,7 +35,6 @@ from autograd_lens.capture.recording import GradRead, Recording
 from autograd_lens.capture.sources import Site
 from autograd_lens.capture.switches import Switches
 from autograd_lens.capture.tracebacks import make_relay
-from autograd_lens.graph.collector import collector_paused
 
 OPERATION_LIMIT = 1_000_000
 _HANDLE_TORCH_FUNCTION = handle_torch_function.__code__
@@ -48,7 +48,7 @@ _COMPUTE, _METADATA, _BACKWARD = Role.COMPUTE, Role.METADATA, Role.BACKWARD
 _GRAD_MODE = Role.GRAD_MODE
 
 
-class Recorder(TorchFunctionMode):
+class Recorder(LensMode):
     def __init__(self, recording: Recording, opener: FrameType | None) -> None:
         super().__init__()
         self.busy = False
@@ -209,8 +209,7 @@ class Recorder(TorchFunctionMode):
             return op, context, [(each, version_of(each)) for each in written if each.requires_grad]
         tensors = read_inputs(self._table, op, traits, args, kwargs)
         if traits.role is _BACKWARD:
-            with collector_paused():
-                return op, context, BackwardCall(self._recording, op, args, kwargs)
+            return op, context, BackwardCall(self._recording, op, args, kwargs)
         return op, context, tensors
 
     def _after(
@@ -218,8 +217,7 @@ class Recorder(TorchFunctionMode):
     ) -> None:
         recording, role = self._recording, traits.role
         if role is _BACKWARD:
-            with collector_paused():
-                state.finish(result)
+            state.finish(result)
         elif context.in_optimizer:
             note_update(self._table, op, state)
             if op.outputs:
@@ -273,7 +271,7 @@ class Recorder(TorchFunctionMode):
         if self._stopped:
             return None
         try:
-            with unobserved():
+            with DisableTorchFunction(), dispatch_hidden():
                 return action(*args)
         except Exception as failure:
             self._fail(failure)

@@ -1,14 +1,8 @@
-"""Keeps what a node saved for backward, while the user's program still gets torch's errors.
-
-The lens retains graphs that the user's ``backward`` would have freed, and takes over their saved
-tensors with hooks. Both would hide an error from the user's next ``backward``, so a ``Holder``
-raises it in torch's place.
-"""
+"""Keeps what a node saved for backward, as it was at the time of the trace."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -19,117 +13,14 @@ import torch
 from torch import Tensor
 
 from autograd_lens.capture.flow import version_of
-from autograd_lens.capture.keeping import SMALL_BYTES, byte_count, has_values, unobserved
+from autograd_lens.capture.holder import Holder, conflict_versions, producer_name
+from autograd_lens.capture.keeping import SMALL_BYTES, byte_count, has_values
+from autograd_lens.capture.saved_handles import RAW, TORCH_SHOWS_SAVED, attribute_of, probed_handles
 from autograd_lens.graph.records import Location
 
-_RAW = "_raw_saved_"
 _FREED = SimpleNamespace(data=None, unpack_hook=None)
-_VERSIONS = re.compile(r"is at version (\d+); expected version (\d+)")
-_lens_tasks: deque[int] = deque(maxlen=64)
 
 CopyCache = dict[tuple[Any, ...], Tensor]
-
-
-@cache
-def second_time_message() -> str:
-    """The installed torch's own words for a backward pass through a freed graph."""
-    with unobserved(), torch.inference_mode(False), torch.enable_grad():
-        result = torch.ones((), requires_grad=True, device="cpu").exp()
-        result.backward()
-        try:
-            _ = result.grad_fn._saved_result  # type: ignore[union-attr]
-        except RuntimeError as error:
-            return str(error)
-    raise AssertionError("torch kept a saved tensor after backward")
-
-
-def is_second_time_error(error: BaseException) -> bool:
-    return "backward through the graph a second time" in str(error)
-
-
-def conflict_versions(error: BaseException) -> tuple[int, int] | None:
-    """The current and the expected version, if ``error`` is torch's in-place error."""
-    match = _VERSIONS.search(str(error))
-    return (int(match[1]), int(match[2])) if match else None
-
-
-def admit_current_backward(_: object = None) -> None:
-    """Let the running backward pass use spent nodes: it differentiates a result of the lens."""
-    _lens_tasks.append(torch._C._current_graph_task_id())
-
-
-def refuse_second_time(_: object = None) -> None:
-    if torch._C._current_graph_task_id() not in _lens_tasks:
-        raise RuntimeError(second_time_message())
-
-
-class Holder:
-    """Stands in the graph for one saved tensor."""
-
-    __slots__ = ("copy", "lent", "original", "spent_at", "subject", "version")
-
-    def __init__(self, version: int, subject: str) -> None:
-        self.version = version
-        self.subject = subject
-        self.original: Tensor | None = None
-        """None once the user's backward would have freed it."""
-        self.copy: Tensor | None = None
-        self.lent: Tensor | None = None
-        self.spent_at: Location | None = None
-
-    def pack(self, tensor: Tensor) -> Holder:
-        self.original = tensor
-        return self
-
-    def unpack(self) -> Tensor:
-        if self.lent is not None:
-            return self.lent
-        if self.copy is not None and torch._C._current_graph_task_id() in _lens_tasks:
-            return self.copy
-        if self.original is None:
-            raise RuntimeError(second_time_message())
-        if version_of(self.original) != self.version:
-            raise RuntimeError(self._in_place_message(self.original))
-        return self.original
-
-    def _in_place_message(self, tensor: Tensor) -> str:
-        hint = (
-            "the backtrace further above shows the operation that failed to compute its gradient. "
-            "The variable in question was changed in there or anywhere later. Good luck!"
-            if torch.is_anomaly_enabled()
-            else "enable anomaly detection to find the operation that failed to compute its "
-            f"gradient, with torch.autograd.set_detect_anomaly({_anomaly_arguments()})."
-        )
-        return (
-            "one of the variables needed for gradient computation has been modified by an inplace "
-            f"operation: [{tensor.type()} {list(tensor.shape)}]{self.subject} is at version "
-            f"{tensor._version}; expected version {self.version} instead. Hint: {hint}"
-        )
-
-
-@cache
-def _sample_in_place_message() -> str:
-    with unobserved(), torch.inference_mode(False), torch.enable_grad():
-        result = torch.ones((), requires_grad=True, device="cpu").exp()
-        result.detach().add_(1)
-        with torch.autograd.set_detect_anomaly(False):
-            try:
-                _ = result.grad_fn._saved_result  # type: ignore[union-attr]
-            except RuntimeError as error:
-                return str(error)
-    raise AssertionError("torch missed an in-place change")
-
-
-def _anomaly_arguments() -> str:
-    return _sample_in_place_message().rpartition("(")[2].removesuffix(").")
-
-
-def _producer_name(grad_fn: Any) -> str:
-    """A node's name in torch's in-place error, where newer versions drop ``Backward0``."""
-    name: str = grad_fn.name()
-    if "ExpBackward0" in _sample_in_place_message():
-        return name
-    return re.sub(r"Backward0?(\d*)$", r"\1", name)
 
 
 class SavedTensor:
@@ -163,10 +54,10 @@ class SavedTensor:
     @property
     def _raw(self) -> Any:
         """torch's own record. A handle into a saved list dangles once a backward frees the list."""
-        if self.position is None:
+        if self.position is None or not TORCH_SHOWS_SAVED:
             return self._handle
         try:
-            return getattr(self._owner, _RAW + self.name)[self.position]
+            return getattr(self._owner, RAW + self.name)[self.position]
         except (RuntimeError, IndexError):
             return _FREED
 
@@ -230,7 +121,7 @@ class SavedTensor:
         if self.is_foreign:
             return
         try:
-            getattr(grad_fn, _attribute(grad_fn, self.name))
+            getattr(grad_fn, attribute_of(grad_fn, self.name))
         except RuntimeError as error:
             versions = conflict_versions(error)
             if versions and self.position is not None and versions[0] != self.version:
@@ -285,9 +176,9 @@ class SavedTensor:
         if tensor is None:
             return ""
         if tensor.grad_fn is not None:
-            return f", which is output {tensor.output_nr} of {_producer_name(tensor.grad_fn)},"
+            return f", which is output {tensor.output_nr} of {producer_name(tensor.grad_fn)},"
         if self.name.startswith(("result", "output")):
-            return f", which is output {self.name[6:] or 0} of {_producer_name(grad_fn)},"
+            return f", which is output {self.name[6:] or 0} of {producer_name(grad_fn)},"
         return ""
 
 
@@ -311,7 +202,7 @@ def saved_tensors(grad_fn: Any) -> list[SavedTensor]:
     """Raises torch's "second time" error for a freed list of tensors."""
     found = []
     for name in _saved_names(type(grad_fn)):
-        raw = getattr(grad_fn, _RAW + name)
+        raw = getattr(grad_fn, RAW + name) if TORCH_SHOWS_SAVED else probed_handles(grad_fn, name)
         if isinstance(raw, tuple):
             found += [
                 SavedTensor(grad_fn, name, position, each) for position, each in enumerate(raw)
@@ -336,13 +227,9 @@ def _saved_names(node_type: type) -> tuple[str, ...]:
         # Compiled code makes a class for each graph, which must not be kept alive here.
         if issubclass(node_type, torch.autograd.function.BackwardCFunction):
             return ("tensors",)
-        names = (name for name in dir(node_type) if name.startswith(_RAW))
-        _names_by_type[node_type] = tuple(name.removeprefix(_RAW) for name in names)
+        names = (name for name in dir(node_type) if name.startswith(RAW))
+        _names_by_type[node_type] = tuple(name.removeprefix(RAW) for name in names)
     return _names_by_type[node_type]
-
-
-def _attribute(grad_fn: Any, name: str) -> str:
-    return "saved_tensors" if hasattr(grad_fn, "_forward_cls") else "_saved_" + name
 
 
 def _is_number(tensor: Tensor) -> bool:

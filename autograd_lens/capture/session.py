@@ -65,8 +65,9 @@ def tensors_of(result: Any) -> list[Tensor]:
     return []
 
 
+@collector_paused
 def _conclude(recording: Recording, variables: Mapping[str, Any], result: Any) -> None:
-    with unobserved(), collector_paused():
+    with unobserved():
         name_locals(recording.values, variables)
         if recording.is_complete and not any(each.kind == "backward" for each in recording.passes):
             _plan_own_passes(recording, tensors_of(result))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +10,10 @@ from torch import Tensor, nn
 
 from autograd_lens.capture.flow import ALIAS_WRITE, SEQUENCES, Leaf, Memory, Op, Value, version_of
 from autograd_lens.capture.keeping import MIB, Budget, Kept, byte_count, has_values
+from autograd_lens.capture.older_torch import RESURRECTS_TENSORS, node_owner, weak_reference
 
 _LONG_LIST = 64
+_CUSTOM = torch.autograd.function.BackwardCFunction
 
 
 class ValueTable:
@@ -35,6 +36,9 @@ class ValueTable:
         if value.seen_write is not value.memory.write or value.version != version_of(tensor):
             return self._after_alias_write(tensor, value)
         if value.requires_grad != tensor.requires_grad:
+            if value.producer and value.producer.is_function and tensor.grad_fn is not None:
+                self._join_graph(value.producer)
+                return value
             return self.add(tensor, value.producer, value.memory, value, settled=False)
         return value
 
@@ -53,7 +57,7 @@ class ValueTable:
         """
         is_parameter = type(tensor) is not Tensor and isinstance(tensor, nn.Parameter)
         # torch.utils.swap_tensors, which Module.to may use, refuses weakly referenced tensors.
-        ref = (lambda: tensor) if is_parameter else weakref.ref(tensor)
+        ref = (lambda: tensor) if is_parameter else weak_reference(tensor)
         value = self.by_id[id(tensor)] = Value(tensor, ref, producer, memory)
         value.kept = self.budget.keep(tensor)
         if earlier is not None:
@@ -71,8 +75,13 @@ class ValueTable:
         value.grad_fn = tensor.grad_fn
         if value.grad_fn is not None:
             value.slot, value.leaf = tensor.output_nr, None
-        elif value.leaf is None:
+            if isinstance(value.grad_fn, _CUSTOM):
+                value.owner = node_owner(tensor)
+            return
+        if value.leaf is None:
             value.leaf = Leaf(value, value, isinstance(tensor, nn.Parameter))
+        if RESURRECTS_TENSORS:
+            value.owner = tensor
 
     def forget_dead(self) -> None:
         self.by_id = {key: value for key, value in self.by_id.items() if value.ref() is not None}
@@ -100,6 +109,16 @@ class ValueTable:
         if self.rerun_budget.allows(byte_count(tensor)):
             value.tied = tensor.clone()
             value.kept = Kept(value.tied.detach())
+
+    def _join_graph(self, function: Op) -> None:
+        """Bring up to date the results that were recorded before torch gave them their node."""
+        for value in function.outputs:
+            tensor = value.ref()
+            if tensor is not None and tensor.requires_grad and not value.requires_grad:
+                value.requires_grad = True
+                self.settle(value, tensor)
+                if value.grad_fn is not None:
+                    function.first_sequence = value.grad_fn._sequence_nr()
 
     def _after_alias_write(self, tensor: Tensor, earlier: Value) -> Value:
         write = earlier.memory.write

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from autograd_lens.errors import ArgumentError, NotFoundError
-from autograd_lens.graph.collector import collector_paused
 from autograd_lens.graph.drawing import Drawing
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.outline import SMALL, Group, Outline
@@ -45,8 +44,7 @@ class Folding:
     def __init__(
         self, graph: Graph, findings: Sequence[Finding] = (), state: FoldState | None = None
     ) -> None:
-        with collector_paused():
-            self._outline = Outline(graph)
+        self._outline = Outline(graph)
         self._findings = findings
         self._drawing: Drawing | None = None
         self.state = state or FoldState()

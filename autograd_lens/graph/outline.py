@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from autograd_lens.graph.collector import collector_paused
 from autograd_lens.graph.records import Graph, Location, NodeRecord, Scope
 from autograd_lens.graph.repeats import Run, periodic_runs, uneven_loop
 from autograd_lens.graph.view import GroupKind
@@ -59,6 +60,7 @@ Item = Group | int
 class Outline:
     """A graph's operations in forward order, and the groups that cover them."""
 
+    @collector_paused
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.root = _Builder(graph).build()

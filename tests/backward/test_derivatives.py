@@ -93,7 +93,8 @@ class Cube(torch.autograd.Function):
 
 
 def test_a_custom_function_shows_its_source_as_text():
-    derivative = derivative_of(Cube.apply(image()).grad_fn)
+    cubed = Cube.apply(image())
+    derivative = derivative_of(cubed.grad_fn)
     assert "return 3 * grad * ctx.saved_tensors[0] ** 2" in derivative.source
     assert "# &lt;b&gt;" in derivative._repr_html_()
 

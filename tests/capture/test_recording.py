@@ -1,6 +1,7 @@
 """What a trace knows about the code that it watched."""
 
 import inspect
+import sys
 
 import pytest
 import torch
@@ -151,3 +152,70 @@ def test_bad_requests_name_the_cause(action, words):
         torch.ones((), requires_grad=True).sin().sin().backward()
     with pytest.raises(al.LensError, match=words):
         action(t)
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, scale):
+        ctx.save_for_backward(x)
+        return scale * x**3
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 6 * ctx.saved_tensors[0] ** 2, None
+
+
+class LateCube(Cube):
+    @staticmethod
+    def forward(x, scale):
+        return scale * x**3
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(inputs[0].clone())
+
+
+@pytest.mark.parametrize("cube", [Cube.apply, LateCube.apply], ids=["ctx", "setup_context"])
+def test_a_function_that_was_bound_before_the_trace_is_recorded(cube):
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    with al.trace() as t:
+        with torch.no_grad():
+            assert not cube(x, 2).requires_grad
+        cubed = cube(x.abs(), 2)
+        assert torch.is_grad_enabled()
+        cubed.sum().backward()
+    node = t.node(cubed)
+    assert x.grad.tolist() == [6, 24]
+    assert node.location.code == "cubed = cube(x.abs(), 2)"
+    assert node.check().status == "agrees"
+    assert t.verify() == []
+
+
+def test_the_backward_function_is_seen_like_the_method():
+    from torch.autograd import backward
+
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    with al.trace() as t:
+        square = x.square()
+        backward([square], [torch.tensor([1.0, 10.0])])
+    assert t.node(square).outgoing[0].tolist() == x.grad.tolist() == [2, 40]
+    assert [each.kind for each in t._graph.passes] == ["backward"]
+
+
+def test_a_profiler_survives_and_saved_tensor_hooks_run_no_more_often():
+    events = []
+
+    def profiler(frame, event, argument):
+        return None
+
+    x = torch.ones(2, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: events.append(1) or t):
+        loss = x.sin().sum()
+    sys.setprofile(profiler)
+    try:
+        with al.trace():
+            loss.backward()
+        assert sys.getprofile() is profiler
+    finally:
+        sys.setprofile(None)
+    assert events == [1]

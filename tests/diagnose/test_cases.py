@@ -207,7 +207,7 @@ FIXES = [
     ("fractional_power_of_zero", "clamp_min", "(1 - agree)", "(1 - agree).clamp_min(1e-12)"),
     ("where_unselected_overflow", "clamp(max=", "z.exp()", "z.clamp(max=15).exp()"),
     ("softmax_fully_masked_row", "-1e9", 'float("-inf")', "-1e9"),
-    ("acos_at_one", "clamp(-1 + 1e-6, 1 - 1e-6)", "(-1, 1)", "(-1 + 1e-6, 1 - 1e-6)"),
+    ("acos_at_one", "clamp(-1 + 1e-6, 1 - 1e-6)", ".acos()", ".clamp(-1 + 1e-6, 1 - 1e-6).acos()"),
     ("constant_column_standardised", "clamp_min(1e-12)", "std(0)", "std(0).clamp_min(1e-12)"),
     ("svd_repeated_singular_values", "distinct", "torch.eye(3, ", "torch.randn(3, 3, "),
     (

@@ -13,7 +13,8 @@ import autograd_lens as al
 def installed():
     """Everything that a tracer could patch or leave behind."""
     hooks = torch.nn.modules.module
-    owners = (torch.Tensor, torch.nn.Module, torch.nn.Parameter, torch.autograd.Function)
+    function = torch.autograd.Function
+    owners = (torch.Tensor, torch.nn.Module, torch.nn.Parameter, type(function), *function.__mro__)
     return {
         "function modes": torch.overrides._get_current_function_mode_stack(),
         "dispatch modes": _get_current_dispatch_mode_stack(),
@@ -24,6 +25,7 @@ def installed():
         ],
         "classes": [dict(vars(owner)) for owner in owners],
         "entry points": (torch.autograd.backward, torch.autograd.grad, torch.from_numpy),
+        "engine": torch.autograd._engine_run_backward,
         "interpreter": (sys.gettrace(), sys.getprofile(), gc.isenabled(), gc.get_threshold()),
         "switches": (torch.is_grad_enabled(), torch.is_anomaly_enabled()),
     }

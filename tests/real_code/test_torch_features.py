@@ -384,7 +384,9 @@ with al.trace() as trace:
 traced, x.grad = x.grad, None
 compiled(x).backward()
 assert torch.equal(traced, x.grad) and len(graphs) == 2 and torch.compile is compile, graphs
-assert [node.location.line for node in trace.nodes] == [14, 14]
+assert len(trace.nodes) == 2
+if torch.__version__ >= (2, 13):  # Older versions don't show a compiled call's result.
+    assert [node.location.line for node in trace.nodes] == [14, 14]
 """
 
 

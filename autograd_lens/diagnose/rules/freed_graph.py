@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from autograd_lens.capture.holder import is_second_time_error
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
-from autograd_lens.capture.saved import is_second_time_error
 from autograd_lens.diagnose.drafts import Draft, op_name, place, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below, in_backward_order, targets_of

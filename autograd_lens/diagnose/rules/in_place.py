@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import torch
 
 from autograd_lens.capture.flow import OPTIMIZER_STEP, Memory, Op, Value
+from autograd_lens.capture.holder import conflict_versions
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
-from autograd_lens.capture.saved import conflict_versions
 from autograd_lens.diagnose.drafts import Draft, op_name, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below

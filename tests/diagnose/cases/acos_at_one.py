@@ -5,5 +5,5 @@ import torch.nn.functional as F
 
 torch.manual_seed(0)
 v = torch.tensor([[1.0, 0.0], [0.6, 0.8]], requires_grad=True)
-cosine = F.cosine_similarity(v, torch.tensor([[1.0, 0.0]])).clamp(-1, 1)
+cosine = F.cosine_similarity(v, torch.tensor([[1.0, 0.0]]))
 cosine.acos().mean().backward()  # <- cause
