@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import torch
 
 # From 2.14 on, clamp passes no gradient at its bounds.
-_WITHIN_BOUNDS = "a <= x <= b" if torch.__version__ < (2, 14) else "a < x < b"
+_WITHIN_BOUNDS = "a <= x <= b" if torch.__version__ < "2.14" else "a < x < b"
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from autograd_lens.capture.frames import Call
-from autograd_lens.capture.keeping import UNREADABLE, Kept
+from autograd_lens.capture.keeping import FORGOTTEN, Kept
 from autograd_lens.capture.sources import Site
 from autograd_lens.graph.records import Location, Summary
 
@@ -88,7 +88,7 @@ class Value:
         """Keeps ``grad_fn``, or a leaf's ``ref``, usable on older versions of torch."""
         self.slot = 0
         self.leaf: Leaf | None = None
-        self.kept: Kept = UNREADABLE
+        self.kept: Kept = FORGOTTEN
         self.tied: Tensor | None = None
         """A copy that is still attached to the graph, for operations that must be run again."""
         self.name = ""
@@ -107,7 +107,7 @@ class Value:
 
     def release(self) -> None:
         """Let go of the tensor, its copies and its graph, and of what would form a cycle."""
-        self.ref, self.kept = _gone, UNREADABLE
+        self.ref, self.kept = _gone, FORGOTTEN
         self.grad_fn = self.owner = self.tied = self.producer = self.leaf = None
         self.seen_write = self.memory.write = None
 

@@ -124,7 +124,8 @@ class Stack:
             context.call = Call(outer.call, context.user_site, code, module)
         elif context.is_user and code.co_name != "<module>" and not _is_forward(code, outer):
             context.call = Call(outer.call, context.user_site, code, None)
-        if not context.is_user:
+        # A module's call inside an optimizer's step belongs to its closure.
+        if not context.is_user and code is not _MODULE_CALL:
             context.in_optimizer = outer.in_optimizer or file.startswith(_OPTIMIZER_FOLDER)
         return context
 

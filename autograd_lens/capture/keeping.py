@@ -73,6 +73,7 @@ class Kept:
 
 
 UNREADABLE = Kept(None)
+FORGOTTEN = Kept(None)
 
 
 class Budget:

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from autograd_lens.capture.flow import Op, Value
-from autograd_lens.capture.keeping import UNREADABLE
+from autograd_lens.capture.keeping import FORGOTTEN
 from autograd_lens.capture.nodes import DEEP, walk
 from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.recording import Recording
@@ -128,7 +128,7 @@ def _drop_operations(recording: Recording, spent: set[Any]) -> None:
         for value in (*op.outputs, *(each for each in op.inputs if each.producer is None)):
             is_current = value.ref() is not None and value.seen_write is value.memory.write
             if value not in needed and not is_current:
-                value.kept = UNREADABLE
+                value.kept = FORGOTTEN
         if op.index <= recording.first_pass_index:
             kept.append(op)  # What ran before the loop may explain any step.
         else:

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode, handle_torch_function
 from autograd_lens.capture.keeping import unobserved
 
 _MODES_SEE_BACKWARD = "handle_torch_function" in torch.autograd.backward.__code__.co_names
-RESURRECTS_TENSORS = torch.__version__ < (2, 10)
+RESURRECTS_TENSORS = torch.__version__ < "2.10"
 """Whether a tensor that only torch holds looks dead to Python, and may lose its weak references."""
 _run_engine = torch.autograd.graph._engine_run_backward
 _lock = threading.RLock()
@@ -71,7 +71,7 @@ def _reviving_reference(tensor: Tensor) -> Callable[[], Tensor | None]:
     def follow() -> Tensor | None:
         found = reference()
         if found is not None:
-            found._fix_weakref()
+            found._fix_weakref()  # type: ignore[attr-defined]
         return found
 
     return follow

@@ -12,7 +12,7 @@ from autograd_lens.capture.frames import Call
 from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.switches import SAMPLING
 from autograd_lens.diagnose.facts import Facts
-from autograd_lens.diagnose.flow import Cut
+from autograd_lens.diagnose.flow import Cut, is_all_zero
 from autograd_lens.diagnose.terms import SUMS, base_name
 
 _COMPARISONS = ("loss", "entropy", "kl_div", "dist", "similarity", "sub")
@@ -81,6 +81,15 @@ def is_straight_through(facts: Facts, cut: Cut, others: list[Value]) -> bool:
         return True
     after = facts.flow.downstream([cut.result])
     return any(each.requires_grad and each in after for each in others)
+
+
+def is_support_check(facts: Facts, cut: Cut, term: Value) -> bool:
+    """Whether a comparison only adds ``log(1)``, as a density does inside its support."""
+    if cut.result.is_float:
+        return False
+    before = facts.flow.upstream([term], lambda value: not value.requires_grad)
+    between = facts.flow.downstream([cut.result], before.__contains__)
+    return any(v.producer and base_name(v.producer) == "log" and is_all_zero(v) for v in between)
 
 
 def _is_outside(value: Value) -> bool:

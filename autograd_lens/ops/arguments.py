@@ -83,7 +83,7 @@ def check_flag(name: str, value: Any) -> None:
 
 def whole_numbers(name: str, values: Any) -> list[int]:
     try:
-        return [v if isinstance(v, int | torch.SymInt) else operator.index(v) for v in values]  # type: ignore[misc]
+        return [v if isinstance(v, (int, torch.SymInt)) else operator.index(v) for v in values]  # type: ignore[misc]
     except TypeError:
         raise ArgumentError(f"{name} is {values!r}. Pass a sequence of integers.") from None
 

@@ -101,7 +101,7 @@ def _resolve(
 
 
 def _per_axis(name: str, value: Any, axes: int) -> Sequence[Any]:
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):  # torch 2.9 cannot compile a union.
         return [value] * axes
     if len(value) != axes:
         raise ArgumentError(

@@ -216,3 +216,13 @@ threading.Thread(target=free_deep_graphs).start()
 def test_freeing_a_deep_graph_that_the_lens_has_seen_does_not_overflow_the_stack():
     run = subprocess.run([sys.executable, "-c", FREE_ON_A_SMALL_STACK], capture_output=True)
     assert (run.returncode, run.stdout.strip()) == (0, b"freed")
+
+
+def test_values_that_a_loop_has_dropped_are_not_called_unreadable():
+    model = torch.jit.script(nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.Linear(8, 2)))
+    with al.trace() as trace:
+        for _ in range(4):
+            model(torch.randn(3, 4)).square().mean().backward()
+    assert trace._graph.notes == []
+    with pytest.raises(al.LensError, match="compiled or C"):
+        trace.nodes[0].call()

@@ -13,7 +13,13 @@ from autograd_lens.diagnose.cut_wording import wording
 from autograd_lens.diagnose.drafts import Draft, listing, place, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import Cut, way_from
-from autograd_lens.diagnose.intent import is_draw, is_explicit, is_straight_through, purpose
+from autograd_lens.diagnose.intent import (
+    is_draw,
+    is_explicit,
+    is_straight_through,
+    is_support_check,
+    purpose,
+)
 from autograd_lens.diagnose.partial import lost_part
 from autograd_lens.diagnose.terms import terms_of
 from autograd_lens.diagnose.trips import Evidence
@@ -208,6 +214,8 @@ class _Search:
                     yield draft
 
     def _is_baseline(self, cuts: list[Cut], term: Value, others: list[Value]) -> bool:
+        if all(is_support_check(self.facts, cut, term) for cut in cuts[:_MOST_SITES]):
+            return True
         others = [each for each in others if each is not term]
         if any(is_straight_through(self.facts, cut, others) for cut in cuts[:_MOST_SITES]):
             return True
