@@ -41,6 +41,9 @@ class Drawing:
         self._focus = focus
         self._suspects = {finding.node for finding in findings if finding.severity != "note"}
         self._quoted: set[Location] = set()
+        passes = [each for each in outline.graph.passes if each.kind == "backward"]
+        in_loop = any(each.step for each in passes)
+        self._steps = {root: each.step for each in passes if in_loop for root in each.roots}
         self.view = View(total=len(self._nodes), homes=[""] * len(self._nodes))
         self.members: dict[str, list[int]] = {}
         self._place_operations(windows)
@@ -73,6 +76,9 @@ class Drawing:
     def _add(self, box: Box, members: list[int]) -> None:
         records = [self._nodes[node] for node in members]
         times = [record.seconds for record in records if record.seconds is not None]
+        steps = {self._steps[node] for node in members if node in self._steps}
+        if len(steps) == 1:
+            box.detail = " · ".join(filter(None, [f"step {steps.pop():,}", box.detail]))
         box.size = len(members)
         box.seconds = sum(times) if times else None
         box.saved_bytes = sum(record.saved_bytes for record in records)

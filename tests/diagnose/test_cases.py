@@ -63,6 +63,7 @@ REASONS = {
     "q4_times_zero_false_fix": "only the zeros of a `0 *`",
     "q5_rounded_lookup": "`round` before it is flat as well",
     "queue_updated_before_backward": "overwrites `Contrast.queue`",
+    "rate_so_high_that_the_loss_overflows": "after the gradient's norm grows",
     "result_overwritten_by_assignment": "overwrites every element",
     "saturated_sigmoid_before_bce": "`sigmoid` is saturated",
     "scale_before_normalize": "`normalize` undoes",
@@ -92,6 +93,7 @@ def test_a_program_inside_a_function_gets_the_same_findings(name, traced):
 
 # A case, a phrase of the fix that the lens suggests, and that fix as an edit.
 FIXES = [
+    ("rate_so_high_that_the_loss_overflows", "Lower the learning rate", "lr=0.6", "lr=0.006"),
     ("ctc_target_too_long", "zero_infinity=True", "([6, 2]))", "([6, 2]), zero_infinity=True)"),
     ("std_of_one_sample", "skip such a batch", "data.split(4)", "data.split(4)[:-1]"),
     ("padding_mask_covers_a_sequence", "one position unmasked", "[True, True,", "[False, True,"),

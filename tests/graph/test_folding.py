@@ -261,3 +261,11 @@ def test_the_parameter_table_has_each_leaf_with_its_worst_finding():
     a, b = parameter_rows(graph, [finding(1, "note"), unused])
     assert (a.name, a.count, a.gradient.norm, a.state, a.severity) == ("a", 32, 1, "ok", None)
     assert (b.name, b.gradient, b.state, b.severity) == ("b", None, "none", "warning")
+
+
+def test_a_model_with_many_operations_of_its_own_does_not_open_as_one_box():
+    build, model = Builder(), Scope(0, None, "forward", None, "model", "Model")
+    node = build.leaf("x")
+    for index in range(34):
+        node = build.op(f"Op{index}Backward0", node, scope=model)
+    assert len(fold(build.graph).boxes) > 2

@@ -51,6 +51,8 @@ def test_a_training_loop_keeps_its_latest_and_first_faulty_graph_and_plots_every
     graph = trace._graph
     assert [each.step for each in graph.passes] == [300, 999]
     assert len(graph.nodes) < 30
+    assert trace.findings[0].message.startswith("In step 300, the backward of `sqrt`")
+    assert "step 300" in trace.to_dot() and "step 999" in trace.to_dot()
     assert [each.step for each in graph.steps if each.state == "non-finite"] == [300]
     plotted = [each.norm for each in graph.steps]
     assert plotted[301:] == pytest.approx(norms[301:], rel=1e-5)

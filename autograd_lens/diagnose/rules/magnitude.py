@@ -6,17 +6,17 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from autograd_lens.capture.flow import OPTIMIZER_STEP
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, listing, op_name, place
 from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.runaway import HUGE, RUNAWAY_FIX, runaway_until
 from autograd_lens.diagnose.signal import Signal, is_opaque, targets_of
 from autograd_lens.graph.findings import Kind, Place
 
 _ORDERS = 5.0
 """Powers of ten over which a change counts."""
-_TINY, _HUGE = 2e-5, 1e4
+_TINY = 2e-5
 _REDUCTIONS = ("Mean", "Sum", "MseLoss", "NllLoss", "L1Loss", "BinaryCrossEntropyWithLogits")
 _FIXES = {
     "vanishing": "Use residual connections or norm layers, activations that do not saturate, "
@@ -48,7 +48,7 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
         node
         for node in signal.order
         if node.leaf and node in signal.alive and node.leaf not in facts.explained
-        if (_HUGE < signal.norms[node] < math.inf if sign > 0 else signal.norms[node] < _TINY)
+        if (HUGE < signal.norms[node] < math.inf if sign > 0 else signal.norms[node] < _TINY)
     ]
     if sign < 0:
         others = [facts.signal(each) for each in passes]
@@ -186,19 +186,11 @@ def _is_gain(node: LiveNode, target: LiveNode, once: bool) -> bool:
 
 
 def _divergence(facts: Facts) -> Draft | None:
-    """Training itself runs away: the gradient grows from step to step."""
     for within in reversed(facts.training):
-        norms = [each.norm for each in facts.recording.steps if each.location == within.location]
-        if len(norms) >= 3 and norms[0] > 0 and norms[-1] > max(1e6 * norms[0], _HUGE):
-            updates = [op for op in facts.flow.ops if any(v.leaf for v in op.written)]
-            step = next((op for op in updates if op.name == OPTIMIZER_STEP), None)
-            message = (
-                f"The gradient's norm grows from {norms[0]:.2g} to {norms[-1]:.2g} "
-                f"over {len(norms)} steps of training."
-            )
-            at = facts.at(step or (updates[-1] if updates else None), "updated here")
-            places = [*at, facts.pass_place(within), facts.loss_place(within)]
+        is_open = within.roots and within not in facts.explained_passes
+        if is_open and (runaway := runaway_until(facts, within)):
+            places = [*runaway.updates, facts.pass_place(within), facts.loss_place(within)]
             leaves = [node.leaf for node in within.nodes if node.leaf]
-            fix = "Lower the learning rate, or normalise the data."
-            return Draft("exploding", "warning", message, fix, places, leaves, within.roots[0][0])
+            message, root = f"{runaway.growth}.", within.roots[0][0]
+            return Draft("exploding", "warning", message, RUNAWAY_FIX, places, leaves, root)
     return None

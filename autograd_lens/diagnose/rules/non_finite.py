@@ -15,6 +15,7 @@ from autograd_lens.capture.passes import Gradients, Pass
 from autograd_lens.diagnose.drafts import Draft, listing, op_name, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.remedies import remedy
+from autograd_lens.diagnose.runaway import RUNAWAY_FIX, runaway_until
 from autograd_lens.diagnose.signal import below, targets_of
 from autograd_lens.diagnose.terms import base_name
 from autograd_lens.graph.findings import Place, Severity
@@ -30,8 +31,19 @@ def non_finite(facts: Facts) -> Iterator[Draft]:
         draft = _forward(facts, within) or _backward(facts, within)
         if draft is not None:
             facts.explained_passes.update(facts.recording.passes)
-            yield draft
+            yield _placed_in_loop(facts, within, draft) if within.step else draft
             return
+
+
+def _placed_in_loop(facts: Facts, within: Pass, draft: Draft) -> Draft:
+    clause = draft.message.removesuffix(".")
+    draft.message = f"In step {within.step}, {clause[0].lower()}{clause[1:]}."
+    if runaway := runaway_until(facts, within):
+        draft.message = f"{draft.message[:-1]}, after {runaway.growth}."
+        draft.places[1:1] = runaway.updates
+        known = "" if draft.fix == _UNKNOWN else f" Or: {draft.fix[0].lower()}{draft.fix[1:]}"
+        draft.fix = RUNAWAY_FIX + known
+    return draft
 
 
 def _forward(facts: Facts, within: Pass) -> Draft | None:
