@@ -12,6 +12,7 @@ from autograd_lens.capture.frames import Stack
 from autograd_lens.capture.sources import TORCH_FOLDER, Site, is_library_file
 
 _GRAD_MODE_FILE = torch.no_grad.__enter__.__code__.co_filename
+_DECORATORS_FILE = torch.no_grad.__call__.__code__.co_filename
 _DISTRIBUTIONS = TORCH_FOLDER + "distributions"
 SAMPLING = "sample()"
 
@@ -52,7 +53,7 @@ class Switches:
 
     def _site(self, frame: FrameType) -> Site | None:
         for candidate in (frame, frame.f_back):
-            if candidate is not None and candidate.f_code.co_name == "decorate_context":
+            if candidate is not None and candidate.f_code.co_filename == _DECORATORS_FILE:
                 code = getattr(candidate.f_locals.get("func"), "__code__", None)
                 if code is not None and not is_library_file(code.co_filename):
                     return Site(code, -1, code.co_firstlineno)  # The decorator's own line.

@@ -220,6 +220,8 @@ def test_freeing_a_deep_graph_that_the_lens_has_seen_does_not_overflow_the_stack
     assert (run.returncode, run.stdout.strip()) == (0, b"freed")
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_values_that_a_loop_has_dropped_are_not_called_unreadable():
     model = torch.jit.script(nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.Linear(8, 2)))
     with al.trace() as trace:
