@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import json
 import os
 import sys
@@ -10,6 +11,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict
+from typing import TextIO
 
 from autograd_lens.api.entry import trace_script
 from autograd_lens.api.trace import Trace
@@ -68,19 +70,35 @@ def _check(options: argparse.Namespace, words: list[str]) -> int:
     split = after.index("--") if "--" in after else len(after)
     arguments = [each for each in after[:split] if each not in _CHECK_FLAGS] + after[split + 1 :]
     as_json = options.json or "--json" in after[:split]
+    # The script may replace or close sys.stdout.
+    encoding = sys.stdout.encoding or "utf-8"
+    with open(os.dup(1), "w", encoding=encoding, errors="backslashreplace") as output:
+        trace = _run(options, arguments, as_json, verify="--verify" in after[:split])
+        print(json.dumps(_as_data(trace), indent=2) if as_json else trace.report(), file=output)
+    if as_json:
+        atexit.register(os.dup2, 2, 1)  # It runs before the script's own exit handlers.
+    alarms = any(each.severity != "note" for each in trace.findings)
+    return int(trace.error is not None or alarms)
+
+
+def _run(options: argparse.Namespace, arguments: list[str], as_json: bool, verify: bool) -> Trace:
+    stream = sys.stdout
     with ExitStack() as stack:
         if as_json:
             stack.enter_context(_output_to_stderr())
         trace = trace_script(options.script, arguments)
-        if options.verify or "--verify" in after[:split]:
+        if options.verify or verify:
             trace.verify()
-        findings = trace.findings
+        _ = trace.findings  # Working them out may run the script's own backward code.
+    _flush(stream)
     if trace.error is not None and not isinstance(trace.error, SystemExit):
-        traceback.print_exception(trace.error)
-    text = json.dumps(_as_data(trace), indent=2) if as_json else trace.report()
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
-    return int(trace.error is not None or any(each.severity != "note" for each in findings))
+        traceback.print_exception(trace.error, file=sys.__stderr__)
+    return trace
+
+
+def _flush(stream: TextIO) -> None:
+    if not stream.closed:
+        stream.flush()
 
 
 def _as_data(trace: Trace) -> dict[str, object]:
@@ -106,6 +124,6 @@ def _output_to_stderr() -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     finally:
-        sys.stdout.flush()
+        _flush(sys.stdout)
         os.dup2(original, 1)
         os.close(original)

@@ -7,7 +7,7 @@ import importlib.util
 import linecache
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -21,6 +21,8 @@ class Script:
     def __init__(self, path: str | os.PathLike[str], args: Sequence[str]) -> None:
         if isinstance(args, str):
             raise ArgumentError(f"args is a list of arguments, such as {args.split()}, not a str.")
+        if not isinstance(path, str | os.PathLike) or not isinstance(args, Iterable):
+            raise ArgumentError(f"Pass a file's path and a list of arguments, not {(path, args)}.")
         self._argv = [os.fspath(path), *map(str, args)]
         file = Path(path).absolute()
         if (file / "__main__.py").is_file():

@@ -102,6 +102,8 @@ class Stepper:
 
     def step_over(self, nodes: Iterable[Key]) -> Node | None:
         """Run until all of a group of nodes are done."""
+        if isinstance(nodes, str | Tensor) or not isinstance(nodes, Iterable):
+            raise ArgumentError("step_over takes a list of nodes. For one, use run(until=node).")
         ranks = (self._pass.rank.get(self._box(node), -1) for node in nodes)
         self._go_to(max(self.position, max(ranks, default=-1) + 1))
         return self.last

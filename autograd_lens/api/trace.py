@@ -208,6 +208,7 @@ class Trace:
             not graph.error
             and all(each.severity == "note" for each in self.findings)
             and any(any(record.incoming) for record in graph.nodes)
+            and not reach.is_undecided(graph, self.findings)
         )
 
     def _open(self) -> Analysis:

@@ -13,6 +13,7 @@ from autograd_lens.backward.ordering import propagate
 from autograd_lens.backward.rerun import can_rerun, counterpart, rebuild
 from autograd_lens.backward.sandbox import Sandbox, sandboxed
 from autograd_lens.backward.seeds import check_gradients, filled, ones_for
+from autograd_lens.backward.staleness import confirm_unchanged
 from autograd_lens.capture.flow import version_of
 from autograd_lens.capture.holder import (
     admit_current_backward,
@@ -42,6 +43,7 @@ def call_node(
     """What the engine would pass along each edge. The results share memory with nothing kept."""
     check_gradients(node, gradients)
     results = run_node(node, gradients, create_graph).gradients
+    confirm_unchanged(node, lambda given: run_node(node, given).gradients, gradients, results)
     with neutral_modes(grad=create_graph):
         results = tuple(None if each is None else each.clone() for each in results)
     for each in results:
@@ -93,7 +95,7 @@ def prepared(node: LiveNode, attached: bool = False) -> Iterator[Any]:
             raise _explained(node, each.error)
     try:
         usable = node.saved is None or (
-            not (node.is_copy_slices or (node.spent and not node.is_retainable))
+            not (node.hides_saved or (node.spent and not node.is_retainable))
             and all(each.is_lendable for each in saved)
         )
     except RuntimeError:
@@ -106,7 +108,7 @@ def prepared(node: LiveNode, attached: bool = False) -> Iterator[Any]:
         _check_nothing_newer(node)
     with ExitStack() as stack:
         for each in saved:
-            stack.enter_context(each.lent(node.grad_fn, writable=node.is_custom))
+            stack.enter_context(each.lent(node.grad_fn, node.is_custom, node.is_retainable))
         if node.attributes is not None:
             attributes = vars(node.grad_fn)
             stack.callback(attributes.update, dict(attributes))
@@ -173,6 +175,9 @@ def _user_code(node: LiveNode, own: list[Tensor]) -> Iterator[Sandbox | None]:
     with random_state_restored(devices), warnings.catch_warnings(action="ignore"):
         if node.is_retainable:
             with sandboxed(node.op.setting if node.op else None, own, _inner_backward) as sandbox:
+                # A kernel of the user's may write into a saved tensor where no mode sees it.
+                originals = [each.original for each in node.saved or () if each.holder is None]
+                sandbox.protect(tensors_in(originals if node.is_custom else []))
                 yield sandbox
         else:
             yield None  # Compiled code, which would be compiled anew under a mode.

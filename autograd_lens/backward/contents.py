@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from autograd_lens.backward.calling import run_node
 from autograd_lens.backward.rerun import counterpart, rebuild
+from autograd_lens.backward.staleness import confirm_unchanged
 from autograd_lens.capture.arguments import decoded_settings
 from autograd_lens.capture.nodes import LiveNode, copy_tensors
 from autograd_lens.errors import UnavailableError
@@ -17,6 +19,7 @@ def saved_contents(node: LiveNode) -> dict[str, Any]:
     source, absent = node, "not kept: freed, or held by saved-tensor hooks"
     if node.op is not None and any(each.is_hidden for each in node.saved or ()):
         try:
+            confirm_unchanged(node, lambda given: run_node(node, given).gradients)
             again = rebuild(node, attached=False)
             source = LiveNode(counterpart(node, again))
             source.look({}, at_once=True)

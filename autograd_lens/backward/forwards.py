@@ -28,6 +28,7 @@ from autograd_lens.capture.scratch import random_state_restored
 from autograd_lens.errors import UnavailableError
 
 Conversion = Callable[[Tensor], Tensor]
+_HALVES = {torch.float16, torch.bfloat16}
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,4 +141,18 @@ def _of_function(op: Op) -> Iterator[Forward]:
             given = tensors | dict(zip(varied, inputs, strict=True))
             return rerun(op, [given[value] for value in op.inputs], autocast=False).outputs
 
-        yield Forward(function, [tensors[value] for value in varied], log.drew)
+        inputs = [tensors[value] for value in varied]
+        if log.dtypes & _HALVES and _rounds_to_half(function, inputs):
+            raise UnavailableError(
+                "The forward rounds to half precision inside, too coarse for finite differences."
+            )
+        yield Forward(function, inputs, log.drew)
+
+
+def _rounds_to_half(function: Callable[[Sequence[Tensor]], Any], inputs: list[Tensor]) -> bool:
+    try:
+        with ForwardLog(copies=False) as log:
+            function(inputs)
+    except RuntimeError:  # It does not run in this precision, which the check will find out.
+        return False
+    return bool(log.dtypes & _HALVES)

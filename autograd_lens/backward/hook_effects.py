@@ -9,9 +9,8 @@ from __future__ import annotations
 from torch import Tensor
 
 from autograd_lens.backward.calling import run_node
-from autograd_lens.backward.comparing import dense, same_but_for_rounding
 from autograd_lens.backward.ordering import total_of
-from autograd_lens.backward.rerun import agrees
+from autograd_lens.backward.rerun import matches_record
 from autograd_lens.backward.stepping import SteppedPass
 from autograd_lens.capture.keeping import Kept, summary_of
 from autograd_lens.capture.nodes import LiveNode
@@ -42,7 +41,7 @@ class HookEffects:
         except _NotKeptError:
             return ""
         total = total_of(parts)
-        if _matches(records[slot], total):
+        if matches_record(records[slot], total):
             return ""
         return (
             "In the recorded backward pass a hook changed the gradient that arrived here"
@@ -56,7 +55,7 @@ class HookEffects:
         stepped = self._stepped.sent(node)
         # autograd.grad leaves out the edges that it doesn't need.
         indices = [i for i, kept in enumerate(records) if kept or self._recorded.wanted is None]
-        if all(_matches(records[index], stepped[index]) for index in indices):
+        if all(matches_record(records[index], stepped[index]) for index in indices):
             return ""
         try:
             pairs = zip(self._recorded.incoming[node], self._stepped.arrived(node), strict=True)
@@ -64,7 +63,7 @@ class HookEffects:
         except (_NotKeptError, LensError):
             return ""
         for index in indices:
-            if not _matches(records[index], computed[index]):
+            if not matches_record(records[index], computed[index]):
                 is_users = node.is_custom and not node.function.__module__.startswith("torch.")
                 other = ", or its backward is random or has state" * is_users
                 return (
@@ -82,22 +81,9 @@ class HookEffects:
 def _value(kept: Kept | None, stand_in: Tensor | None) -> Tensor | None:
     if kept is None or kept.copy is not None:
         return kept.copy if kept else None
-    if stand_in is None or not _matches(kept, stand_in):
+    if stand_in is None or not matches_record(kept, stand_in):
         raise _NotKeptError
     return stand_in
-
-
-def _matches(kept: Kept | None, tensor: Tensor | None) -> bool:
-    """No gradient counts as a gradient of zeros, which is what a custom Function gets for it."""
-    if kept is not None and kept.summary is None:
-        return True
-    if kept is None or kept.summary is None:
-        return tensor is None or tensor.is_meta or not dense(tensor).any()
-    if tensor is None:
-        return kept.summary.zeros == kept.summary.count
-    if kept.copy is not None:
-        return same_but_for_rounding(kept.copy, tensor)
-    return agrees(kept.summary, tensor)
 
 
 def _change(before: Tensor | None, after: Kept | None) -> str:

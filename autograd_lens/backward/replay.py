@@ -11,8 +11,8 @@ from autograd_lens.backward.calling import Outcome, Tensors, run_node
 from autograd_lens.backward.ordering import Start, propagate
 from autograd_lens.backward.rerun import agrees
 from autograd_lens.capture.keeping import Budget
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.passes import Gradients, Pass
+from autograd_lens.capture.nodes import Gradients, LiveNode
+from autograd_lens.capture.passes import Pass
 from autograd_lens.errors import LensError, UnavailableError
 
 

@@ -12,10 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from autograd_lens.backward.comparing import dense, same_but_for_rounding
 from autograd_lens.backward.sandbox import sandboxed
 from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.functions import WRITES_LINEARLY
-from autograd_lens.capture.keeping import summary_of
+from autograd_lens.capture.keeping import Kept, summary_of
 from autograd_lens.capture.nodes import LiveNode, next_sequence_number, nodes_between, nodes_made_by
 from autograd_lens.capture.operations import tensors_in
 from autograd_lens.capture.scratch import neutral_modes, random_state_restored, value_then
@@ -144,6 +145,19 @@ def agrees(recorded: Summary | None, tensor: Tensor) -> bool:
     tolerance = min(0.05, torch.finfo(tensor.dtype).eps ** 0.5) * recorded.norm
     pairs = ((new.norm, recorded.norm), (new.min, recorded.min), (new.max, recorded.max))
     return all(a == b or abs(a - b) <= tolerance for a, b in pairs)
+
+
+def matches_record(kept: Kept | None, tensor: Tensor | None) -> bool:
+    """No gradient counts as a gradient of zeros, which is what a custom Function gets for it."""
+    if kept is not None and kept.summary is None:
+        return True
+    if kept is None or kept.summary is None:
+        return tensor is None or tensor.is_meta or not dense(tensor).any()
+    if tensor is None:
+        return kept.summary.zeros == kept.summary.count
+    if kept.copy is not None:
+        return same_but_for_rounding(kept.copy, tensor)
+    return agrees(kept.summary, tensor)
 
 
 def _same_results(op: Op, again: Rerun) -> bool:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
+from torch._C import DisableTorchFunction, _EnableTorchFunction
 
 from autograd_lens.capture.flow import Setting
 from autograd_lens.capture.functions import Role, traits_of
@@ -35,6 +36,13 @@ class Sandbox(LensMode):
         """Declare tensors the lens's own, which the code may change."""
         self._made.update({id(tensor): tensor for tensor in tensors})
 
+    def protect(self, tensors: list[Tensor]) -> None:
+        with DisableTorchFunction():
+            for tensor in tensors:
+                if id(tensor) not in self._made and id(tensor) not in self._found:
+                    self._found[id(tensor)] = tensor
+                    self._scratch.redirect(tensor)
+
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
@@ -45,11 +53,10 @@ class Sandbox(LensMode):
         if traits.name == "set_grad" and id(args[0]) not in self._made:
             self._scratch.callback(setattr, args[0], "grad", args[0].grad)
         self._protect_running_modules()
+        if isinstance(generator := kwargs.get("generator"), Generator):
+            self._scratch.callback(generator.set_state, generator.get_state())
         if traits.role is not Role.METADATA:
-            for tensor in tensors_in([*args, *kwargs.values()]):
-                if id(tensor) not in self._made and id(tensor) not in self._found:
-                    self._found[id(tensor)] = tensor
-                    self._scratch.redirect(tensor)
+            self.protect(tensors_in([*args, *kwargs.values()]))
         result = func(*args, **kwargs)
         is_users = traits.role is Role.GRAD_READ and id(args[0]) not in self._made
         if traits.role is not Role.METADATA and not is_users:
@@ -84,5 +91,6 @@ def sandboxed(
     with Scratch(setting) as scratch:
         sandbox = Sandbox(scratch, inner_backward)
         sandbox.adopt(own)
-        with backward_reaches_modes(), sandbox:
+        # The caller may have switched all modes off, to hide its own work.
+        with _EnableTorchFunction(), backward_reaches_modes(), sandbox:
             yield sandbox

@@ -16,8 +16,8 @@ from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.frames import Call
 from autograd_lens.capture.functions import plain_name
 from autograd_lens.capture.keeping import byte_count, has_values
-from autograd_lens.capture.nodes import LiveNode, gradient_edge
-from autograd_lens.capture.passes import Gradients, Pass
+from autograd_lens.capture.nodes import Gradients, LiveNode, gradient_edge
+from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.recording import Recording
 from autograd_lens.graph.records import (
     Edge,

@@ -134,7 +134,8 @@ class Setting:
     """For a write into a view: the base's shape and strides, then the view's, then its offset."""
     captured: dict[int, tuple[Tensor, Value]] = field(default_factory=dict)
     """For a custom Function: tensors that it used without being given them."""
-    training: dict[nn.Module, bool] = field(default_factory=dict)
+    modules: dict[nn.Module, list[dict[str, Any]]] = field(default_factory=dict)
+    """For a custom Function: a copy of the ``module_state`` of each module that it called."""
     result_slots: tuple[Value | None, ...] = ()
     """For a custom Function: its results in order, with None for what is no tensor."""
 
@@ -206,6 +207,11 @@ class Op:
                 waiting.extend(reversed(argument))
             else:
                 yield argument
+
+
+def module_state(module: nn.Module) -> list[dict[str, Any]]:
+    """The mappings that hold a module's attributes, layers, parameters and buffers."""
+    return [vars(module), module._modules, module._parameters, module._buffers]
 
 
 def version_of(tensor: Tensor) -> int:

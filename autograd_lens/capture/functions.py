@@ -55,6 +55,7 @@ UPDATES_STATISTICS = _names("batch_norm instance_norm")
 """Calls that write their running statistics without counting a version."""
 WRITES_LINEARLY = _names("__setitem__ copy_ fill_ zero_ add_ sub_ neg_")
 """In-place calls whose backward needs none of their floating-point arguments."""
+UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
 
 _BACKWARDS = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 

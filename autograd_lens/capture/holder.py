@@ -59,11 +59,12 @@ def refuse_second_time(_: object = None) -> None:
 class Holder:
     """Stands in the graph for one saved tensor."""
 
-    __slots__ = ("copy", "lent", "original", "spent_at", "subject", "version")
+    __slots__ = ("copy", "lent", "maker", "original", "spent_at", "version")
 
-    def __init__(self, version: int, subject: str) -> None:
+    def __init__(self, version: int) -> None:
         self.version = version
-        self.subject = subject
+        self.maker: tuple[int, str] | None = None
+        """For a node's own result, which is saved without its grad_fn: its slot and node."""
         self.original: Tensor | None = None
         """None once the user's backward would have freed it."""
         self.copy: Tensor | None = None
@@ -93,9 +94,11 @@ class Holder:
             else "enable anomaly detection to find the operation that failed to compute its "
             f"gradient, with torch.autograd.set_detect_anomaly({_anomaly_arguments()})."
         )
+        maker = (tensor.output_nr, producer_name(tensor.grad_fn)) if tensor.grad_fn else self.maker
+        subject = f", which is output {maker[0]} of {maker[1]}," if maker else ""
         return (
             "one of the variables needed for gradient computation has been modified by an inplace "
-            f"operation: [{tensor.type()} {list(tensor.shape)}]{self.subject} is at version "
+            f"operation: [{tensor.type()} {list(tensor.shape)}]{subject} is at version "
             f"{tensor._version}; expected version {self.version} instead. Hint: {hint}"
         )
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.keeping import FORGOTTEN
-from autograd_lens.capture.nodes import DEEP, walk
+from autograd_lens.capture.nodes import walk
 from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.recording import Recording
+from autograd_lens.capture.teardown import DEEP
 from autograd_lens.graph.records import GradientState, StepRecord
 
 _MOST_IN_A_STEP = 8

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 from collections.abc import Iterable
 from functools import cache
-from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from autograd_lens.capture.flow import Leaf, Op, Value, shape_of
+from autograd_lens.capture.keeping import Kept
 from autograd_lens.capture.saved import CopyCache, SavedTensor, saved_tensors
+from autograd_lens.capture.teardown import DEEP, bound_teardown
 from autograd_lens.graph.records import Location
 
 _ACCUMULATE_GRAD = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 _COPY_SLICES = torch._C._functions.CopySlices  # type: ignore[attr-defined]
 _CUSTOM = torch.autograd.function.BackwardCFunction
 # These keep tensors where the lens can neither copy nor guard them, or refuse a retained graph.
-_UNRETAINABLE = ("CompiledFunctionBackward", "CppNode<", "DifferentiableGraphBackward")
-DEEP = 2000
-"""Freeing a chain of this many nodes by recursion takes about 400 kB of stack."""
-_RECURSION_STEP = 64
+_UNRETAINABLE = ("CompiledFunctionBackward", "CppNode<", "DifferentiableGraphBackward", "Foreach")
+
+Gradients = tuple[Kept | None, ...]
 
 
 class Expected(NamedTuple):
@@ -49,6 +52,7 @@ class LiveNode:
         "spent",
         "spent_at",
         "values",
+        "witness",
     )
 
     def __init__(self, grad_fn: Any) -> None:
@@ -72,6 +76,8 @@ class LiveNode:
         self.spent = False
         """The user's backward went through it without ``retain_graph``."""
         self.spent_at: Location | None = None
+        self.witness: tuple[Gradients, Gradients] | None = None
+        """For a node that is called by running code again: what it really got, and sent."""
 
     @property
     def name(self) -> str:
@@ -91,6 +97,10 @@ class LiveNode:
     @property
     def is_copy_slices(self) -> bool:
         return type(self.grad_fn) is _COPY_SLICES
+
+    @property
+    def hides_saved(self) -> bool:
+        return self.is_copy_slices or self.name.startswith("Foreach")
 
     @property
     def is_retainable(self) -> bool:
@@ -161,7 +171,7 @@ class LiveNode:
     def release(self) -> None:
         for each in self.saved or ():
             each.release()
-        self.attributes = None
+        self.attributes = self.witness = None
 
     def _device(self) -> torch.device:
         """For torch versions whose metadata lacks the device."""
@@ -179,7 +189,7 @@ def _is_retainable(name: str) -> bool:
 
 
 def copy_tensors(thing: Any) -> Any:
-    """``thing`` with a copy of each tensor in its plain containers."""
+    """``thing`` with a copy of each tensor and array in its plain containers."""
     if isinstance(thing, Tensor):
         # A tensor with a history may be the end of an inner graph that backward will walk.
         return thing if thing.grad_fn is not None else thing.detach().clone()
@@ -187,6 +197,13 @@ def copy_tensors(thing: Any) -> Any:
         return type(thing)(copy_tensors(each) for each in thing)
     if type(thing) is dict:
         return {key: copy_tensors(each) for key, each in thing.items()}
+    if type(thing).__module__ == "numpy" and hasattr(thing, "__array_interface__"):
+        return thing.copy(order="K")
+    is_record = dataclasses.is_dataclass(type(thing)) and not callable(thing)
+    if (is_record or type(thing) is SimpleNamespace) and hasattr(thing, "__dict__"):
+        twin = copy.copy(thing)
+        vars(twin).update(copy_tensors(vars(thing)))
+        return twin
     return thing
 
 
@@ -239,25 +256,8 @@ def walk(roots: Iterable[Any], known: dict[Any, LiveNode]) -> list[LiveNode]:
             known.setdefault(target.grad_fn, target)
             meet(target.grad_fn)
     if new and len(found) > DEEP:
-        _bound_teardown(found)
+        bound_teardown(found)
     return list(found)
-
-
-def _bound_teardown(nodes: Iterable[LiveNode]) -> None:
-    """Keep the freeing of a deep graph, whenever it comes, from overflowing the C stack.
-
-    Once Python has seen a node, torch frees it by recursion. Python frees nested containers in a
-    loop when they get deep, so every few nodes the way down is made to lead through one.
-    """
-    depths: dict[LiveNode | None, int] = {}
-    for node in sorted(nodes, key=attrgetter("sequence")):
-        depth = 0
-        for target, _ in node.edges:
-            depth = max(depth, depths.get(target, 0))
-        if depth < _RECURSION_STEP:
-            depths[node] = depth + 1
-        else:
-            node.grad_fn.metadata["autograd_lens"] = node.grad_fn.next_functions
 
 
 def nodes_made_by(op: Op) -> list[Any]:

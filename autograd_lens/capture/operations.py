@@ -15,6 +15,7 @@ from autograd_lens.capture.flow import (
     Op,
     Setting,
     Value,
+    module_state,
     version_of,
 )
 from autograd_lens.capture.functions import REWIRING, UPDATES_STATISTICS, WRITES_LINEARLY, Traits
@@ -66,8 +67,10 @@ def read_inputs(
         _note_captured(table, op, tensors)
     elif op.switch is None and tensors:
         writes = traits.in_place or bool(kwargs and kwargs.get("inplace"))
-        hides_saved = (writes and (op.name == "__setitem__" or tensors[0]._is_view())) or (
-            _saved_tensor_hooks(True) is not None
+        hides_saved = (
+            (writes and (op.name == "__setitem__" or tensors[0]._is_view()))
+            or _saved_tensor_hooks(True) is not None
+            or op.name.startswith("_foreach_")
         )
         if op.is_function or (hides_saved and any(value.requires_grad for value in op.inputs)):
             _prepare_rerun(table, op, tensors, writes)
@@ -175,8 +178,11 @@ def _note_captured(table: ValueTable, op: Op, tensors: list[Tensor]) -> None:
     setting = function.setting
     if setting is None or function.switch is not None:
         return
-    if op.module is not None:
-        setting.training[op.module] = op.module.training
+    call = op.call
+    while call is not None and call is not function.call:
+        if call.module is not None and call.module not in setting.modules:
+            setting.modules[call.module] = [dict(each) for each in module_state(call.module)]
+        call = call.parent
     for tensor, value in zip(tensors, op.inputs, strict=True):
         made_inside = value.producer is not None and value.producer.enclosing is function
         if not made_inside and value not in function.inputs and id(tensor) not in setting.captured:

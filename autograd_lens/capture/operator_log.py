@@ -95,6 +95,7 @@ class ForwardLog(_Log):
         super().__init__()
         self.calls: list[ForwardCall] = []
         self.drew = False
+        self.dtypes: set[torch.dtype] = set()
         self._copies = copies
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -109,6 +110,7 @@ class ForwardLog(_Log):
         wanted = self._copies and any(tensor.requires_grad for tensor in tensors)
         copied = _copied(OperatorCall(func, args, kwargs, None)) if wanted else None
         result = func(*args, **kwargs)
+        self.dtypes.update(each.dtype for each in tensors_in(result))
         if may_draw:
             after = [*random_state(devices).values(), *(each.get_state() for each in own)]
             self.drew |= not all(map(torch.equal, [*before.values(), *own_before], after))

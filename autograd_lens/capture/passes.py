@@ -15,11 +15,9 @@ from autograd_lens.capture.bulk import with_progress
 from autograd_lens.capture.flow import Op, Value, version_of
 from autograd_lens.capture.holder import refuse_second_time
 from autograd_lens.capture.keeping import MIB, Budget, Kept, dispatch_hidden
-from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.nodes import Gradients, LiveNode
 from autograd_lens.capture.saved import CopyCache, settle
 from autograd_lens.graph.records import Location, PassKind
-
-Gradients = tuple[Kept | None, ...]
 
 
 @dataclass(eq=False, slots=True)
@@ -38,6 +36,8 @@ class Pass:
     incoming: dict[LiveNode, Gradients] = field(default_factory=dict)
     outgoing: dict[LiveNode, Gradients] = field(default_factory=dict)
     """Holds exactly the backward nodes that ran to their end."""
+    hooked: set[LiveNode] = field(default_factory=set)
+    """The nodes on which someone else had a hook that may change what they send."""
     seconds: dict[LiveNode, float] = field(default_factory=dict)
     error: BaseException | None = None
     create_graph: bool = False
@@ -79,7 +79,9 @@ class Watch:
                 self._handles.append(node.grad_fn.register_prehook(MethodType(self._before, node)))
             if not node.is_leaf:
                 node.look(self._copies, at_once)
-                self._handles.append(node.grad_fn.register_hook(MethodType(after, node)))
+                self._handles.append(handle := node.grad_fn.register_hook(MethodType(after, node)))
+                if len(handle.hooks_dict_ref()) > 1:
+                    self._pass.hooked.add(node)
             for target, _ in node.edges:
                 if target is not None:
                     fan_in[target] = fan_in.get(target, 0) + 1

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import nn
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from autograd_lens.capture.compiled import watch_compiled_calls
 from autograd_lens.capture.function_calls import watch_function_calls
@@ -43,6 +44,8 @@ class Listener(Protocol):
     def inference_mode(self, frame: FrameType, context: Any) -> None: ...
 
     def module_added(self, frame: FrameType, module: nn.Module) -> None: ...
+
+    def optimizer_stepped(self, frame: FrameType, optimizer: Optimizer) -> None: ...
 
 
 class _ThreadState(threading.local):
@@ -200,6 +203,10 @@ def _patch_all() -> None:
         for listener in _listeners():
             listener.module_added(sys._getframe(1), module)
 
+    def stepped(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+        for listener in _listeners():
+            listener.optimizer_stepped(sys._getframe(1), optimizer)
+
     def log_usage(event: str) -> None:
         # The only call in Module.__init__. torch.compile patches __init__ itself, for good.
         for listener in _listeners() if event == "python.nn_module" else ():
@@ -209,6 +216,7 @@ def _patch_all() -> None:
                 listener.module_added(frame, module)
         log_usage_once(event)
 
+    _undo.callback(register_optimizer_step_post_hook(stepped).remove)
     _undo.enter_context(backward_reaches_modes())
     _replace(torch._C, "_log_api_usage_once", log_usage)
     watch_function_calls(_replace, _report)

@@ -20,7 +20,7 @@ from autograd_lens.capture import patches
 from autograd_lens.capture.backward_calls import BackwardCall
 from autograd_lens.capture.flow import SEQUENCES, Op, version_of
 from autograd_lens.capture.frames import Context, Stack
-from autograd_lens.capture.functions import Role, Traits, traits_of
+from autograd_lens.capture.functions import UNSCALE, Role, Traits, traits_of
 from autograd_lens.capture.keeping import dispatch_hidden
 from autograd_lens.capture.names import name_locals
 from autograd_lens.capture.older_torch import LensMode
@@ -85,6 +85,7 @@ class Recorder(LensMode):
             traits = self._traits.get(func)
             if traits is None:
                 traits = self._traits[func] = traits_of(func)
+                self._recording.unscales |= traits.name == UNSCALE
             frame = sys._getframe(1)
             if frame.f_code is _HANDLE_TORCH_FUNCTION and frame.f_back and frame.f_back.f_back:
                 frame = frame.f_back.f_back
@@ -144,6 +145,10 @@ class Recorder(LensMode):
         site = self._guarded(self._stack.user_site, frame)
         if site is not None and module is not None:
             self._recording.built_at.setdefault(id(module), (module, site))
+
+    def optimizer_stepped(self, frame: FrameType, optimizer: torch.optim.Optimizer) -> None:
+        if site := self._guarded(self._stack.user_site, frame):
+            self._guarded(self._recording.note_step, site, optimizer)
 
     def _is_watching(self) -> bool:
         if self._stopped or threading.get_ident() != self._thread:

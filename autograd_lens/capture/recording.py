@@ -7,9 +7,11 @@ from itertools import zip_longest
 from typing import Any
 
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from autograd_lens.capture.bulk import with_progress
 from autograd_lens.capture.flow import Leaf, Op, Value
+from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.capture.nodes import LiveNode, gradient_edge, nodes_made_by, walk
 from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.saved import CopyCache, settle
@@ -26,6 +28,18 @@ class GradRead:
     op: Op
     after: Pass | None
     retains_grad: bool
+
+
+@dataclass(slots=True)
+class OptimizerStep:
+    """A line that calls an optimizer's ``step``."""
+
+    site: Site
+    held: set[int]
+    """The ids of the optimizer's tensors."""
+    after: Pass | None = None
+    is_fed: bool = False
+    """Some call found a gradient other than zero."""
 
 
 class Recording:
@@ -45,6 +59,9 @@ class Recording:
         """By the call stack of the backward call, the passes of its latest step."""
         self.first_faulty: dict[str, Pass] = {}
         self.grad_reads: dict[Site, GradRead] = {}
+        self.optimizer_steps: dict[tuple[str, int], OptimizerStep] = {}
+        self.unscales = False
+        """A ``GradScaler`` has looked at gradients."""
         self.called_modules: dict[int, nn.Module] = {}
         self.built_at: dict[int, tuple[nn.Module, Site]] = {}
         self.module_paths: dict[int, str] = {}
@@ -70,6 +87,17 @@ class Recording:
             for value in op.outputs:
                 if value.grad_fn is not None:
                     self._functions[value.grad_fn] = op
+
+    def note_step(self, site: Site, optimizer: Optimizer) -> None:
+        key = site.code.co_filename, site.line
+        step = self.optimizer_steps.setdefault(key, OptimizerStep(site, set()))
+        tensors = [each for group in optimizer.param_groups for each in group["params"]]
+        step.held = set(map(id, tensors))
+        step.after = self.passes[-1] if self.passes else None
+        gradients = (each.grad for each in tensors if each.is_leaf and each.grad is not None)
+        step.is_fed = step.is_fed or not all(
+            has_values(each) and summary_of(each).state == "zero" for each in gradients
+        )
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
@@ -127,6 +155,10 @@ class Recording:
         for each in self.passes:
             for value in each.losses:
                 self.link_value(value)
+            for node, sent in each.outgoing.items():
+                if node.is_custom or (node.op and node.op.setting and node.has_foreign_hooks):
+                    known = node in each.incoming and node not in each.hooked
+                    node.witness = (each.incoming[node], sent) if known else None
         self._link_leaves()
 
     def _link_leaves(self) -> None:

@@ -132,7 +132,7 @@ class SavedTensor:
 
     def spend(self, location: Location | None) -> bool:
         """Make the user's graph forget the value. False if that takes a hook on the node."""
-        if self.holder is None and not self._take_over(""):
+        if self.holder is None and not self._take_over():
             return self._raw.unpack_hook is None
         assert self.holder is not None
         if self._pending is not None:
@@ -142,14 +142,19 @@ class SavedTensor:
         return True
 
     @contextmanager
-    def lent(self, grad_fn: Any, writable: bool) -> Iterator[None]:
-        """While this lasts, the node reads the remembered value."""
-        if self.copy is not None and self.holder is None and not _is_number(self.copy):
-            self._take_over(self._subject(grad_fn))
+    def lent(self, grad_fn: Any, may_write: bool, is_sandboxed: bool) -> Iterator[None]:
+        """While this lasts, the node reads the remembered value.
+
+        Hooks cannot be taken off again, so the user's graph gets them only if its value has
+        changed, or if the node might change it outside a sandbox.
+        """
+        unguarded = may_write and not is_sandboxed
+        if self.holder is None and (self._has_changed() or (unguarded and self.copy is not None)):
+            self._take_over_for_good(grad_fn)
         if self.holder is None or self.copy is None:
             yield
             return
-        self.holder.lent = self.copy.clone() if writable else self.copy
+        self.holder.lent = self.copy.clone() if may_write else self.copy
         try:
             yield
         finally:
@@ -160,26 +165,40 @@ class SavedTensor:
             self.holder.copy = None
         self.copy = None
 
-    def _take_over(self, subject: str) -> bool:
+    def _has_changed(self) -> bool:
+        copy, now = self.copy, self.original
+        if copy is None or _is_number(copy):
+            return False
+        if now is None or isinstance(self._raw.data, Holder) or version_of(now) != self.version:
+            return True
+        if not has_values(now):
+            return False
+        comparable = now.layout is torch.strided and (now.dtype, now.device) == (
+            copy.dtype,
+            copy.device,
+        )
+        return not (comparable and torch.equal(now, copy))
+
+    def _take_over_for_good(self, grad_fn: Any) -> None:
+        """Let a holder stand in for a value that the user's own backward may still read."""
+        original, is_new = self.original, not isinstance(self._raw.data, Holder)
+        if self._take_over() and is_new and original is not None:
+            assert self.holder is not None
+            if original.grad_fn is not grad_fn:  # That would be a cycle through the node.
+                self.holder.original = original
+            if self.name.startswith(("result", "output")):
+                self.holder.maker = int(self.name[6:] or 0), producer_name(grad_fn)
+
+    def _take_over(self) -> bool:
         raw = self._raw
         data = raw.data
         if isinstance(data, Holder):  # An enclosing or a later trace came first.
             self.holder = data
         elif data is not None and raw.unpack_hook is None:
-            self.holder = Holder(self.version, subject)
+            self.holder = Holder(self.version)
             self.holder.copy = self.copy
             raw.register_hooks(self.holder.pack, Holder.unpack)
         return self.holder is not None
-
-    def _subject(self, grad_fn: Any) -> str:
-        tensor = self.original
-        if tensor is None:
-            return ""
-        if tensor.grad_fn is not None:
-            return f", which is output {tensor.output_nr} of {producer_name(tensor.grad_fn)},"
-        if self.name.startswith(("result", "output")):
-            return f", which is output {self.name[6:] or 0} of {producer_name(grad_fn)},"
-        return ""
 
 
 def settle(saved: list[SavedTensor], copies: CopyCache) -> None:

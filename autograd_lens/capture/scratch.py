@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from autograd_lens.capture.flow import Setting, Value, version_of
+from autograd_lens.capture.flow import Setting, Value, module_state, version_of
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.capture.operations import random_state
 from autograd_lens.errors import UnavailableError
@@ -82,16 +82,17 @@ class Scratch(ExitStack):
     def __init__(self, setting: Setting | None) -> None:
         super().__init__()
         self._captured = setting.captured if setting else {}
-        self._training = setting.training if setting else {}
+        self._modules = setting.modules if setting else {}
 
     def __enter__(self) -> Scratch:
-        for module, training in self._training.items():
+        for module, earlier in self._modules.items():
             self.protect_module(module)
-            module.training = training
+            for mapping, contents in zip(module_state(module), earlier, strict=True):
+                _restore(mapping, contents)
         return self
 
     def protect_module(self, module: nn.Module) -> None:
-        for mapping in (vars(module), module._buffers):
+        for mapping in module_state(module):
             self.callback(_restore, mapping, dict(mapping))
 
     def redirect(self, tensor: Tensor) -> None:

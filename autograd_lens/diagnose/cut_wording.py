@@ -61,6 +61,12 @@ def wording(cut: Cut) -> Wording:
             "`sample()` draws without a gradient",
             "Draw with `rsample()`, or write `mean + std * torch.randn_like(std)`.",
         )
+    if name == "normal":
+        return Wording(
+            "cut",
+            f"{call} draws values whose derivative is zero",
+            "Write the draw as `mean + std * torch.randn_like(std)`.",
+        )
     if name in DISCRETE_DRAWS:
         return Wording(
             "cut",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -28,11 +29,10 @@ class Diagnosis:
         self._recording = recording
         self._drafts: list[Draft] = []
         self._checks: list[Draft] | None = None
-        with unobserved():
-            self._facts = Facts(recording)
         if recording.is_complete:
-            for rule in RULES:
-                self._drafts += self._apply(rule)
+            with unobserved():
+                for rule in RULES:
+                    self._drafts += self._apply(rule)
         if names := unchecked_functions(recording):
             recording.note(f"{UNCHECKED} {join_names(names)}.")
         self.extras = Extras()
@@ -41,6 +41,10 @@ class Diagnosis:
                 self.extras.untracked.setdefault(op, []).extend(values)
             boxes = (draft.box, *draft.branch)
             self.extras.branches += [box for box in boxes if isinstance(box, LiveNode)]
+
+    @cached_property
+    def _facts(self) -> Facts:
+        return Facts(self._recording)
 
     def findings(self, description: Description) -> list[Finding]:
         """The likeliest cause first."""
@@ -73,7 +77,7 @@ class Diagnosis:
     def _apply(self, rule: Rule) -> list[Draft]:
         drafts = []
         try:
-            with unobserved(), torch.no_grad():
+            with torch.no_grad():
                 for draft in rule(self._facts):
                     drafts.append(draft)
                     self._facts.explained.update(draft.leaves)

@@ -71,6 +71,13 @@ def purpose(facts: Facts, cut: Cut, leaves: Collection[Leaf], within: Pass) -> s
     return ""
 
 
+def is_evaluation(within: Pass, leaves: Collection[Leaf]) -> bool:
+    """Whether the code calls no ``backward``, and makes no loss or runs its model in eval mode."""
+    modules = [leaf.module for leaf in leaves if leaf.module is not None]
+    resting = bool(modules) and not any(module.training for module in modules)
+    return within.kind == "lens" and (resting or all(value.shape for value in within.losses))
+
+
 def is_straight_through(facts: Facts, cut: Cut, others: list[Value]) -> bool:
     """Whether a constant is added only to replace a value and keep its gradient."""
     if cut.op.name == "grad":

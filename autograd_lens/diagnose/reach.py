@@ -21,8 +21,10 @@ def verdict(graph: Graph, findings: list[Finding]) -> str:
         return "The code raised an error, for which the lens found no cause in the gradients."
     leaves = [node for node in graph.nodes if node.kind == "leaf"]
     states = {node.id: _state(node) for node in leaves}
-    if "non-finite" in states.values():
+    if _has_stray_nan(graph, findings):
         return "Some gradients are NaN or infinite, and the lens found no cause."
+    if "non-finite" in states.values():
+        return "Some gradients of the pass shown are not finite, for the reason in the note."
     if not any(_state(node) == "ok" for node in leaves or graph.nodes):
         if "zero" in states.values():
             return "Every trainable tensor's gradient is zero."
@@ -46,6 +48,17 @@ def verdict(graph: Graph, findings: list[Finding]) -> str:
     if others:
         line += f" In the pass shown it is zero for {join_names(others)}."
     return " ".join([line, *(note for note in graph.notes if note.startswith(UNCHECKED))])
+
+
+def is_undecided(graph: Graph, findings: list[Finding]) -> bool:
+    """Whether something is amiss that no finding accounts for."""
+    return any("incomplete" in note for note in graph.notes) or _has_stray_nan(graph, findings)
+
+
+def _has_stray_nan(graph: Graph, findings: list[Finding]) -> bool:
+    explained = any(finding.kind == "non-finite" for finding in findings)
+    leaves = (node for node in graph.nodes if node.kind == "leaf")
+    return not explained and any(_state(node) == "non-finite" for node in leaves)
 
 
 def why(graph: Graph, findings: list[Finding], node_id: int) -> str:

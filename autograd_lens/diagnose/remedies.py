@@ -51,6 +51,11 @@ def remedy(op: Op | None) -> str:
     name = base_name(op)
     results = [value.summary for value in op.outputs if value.summary]
     if op.name == OPTIMIZER_STEP:
+        if any(value.dtype is torch.float16 for value in op.outputs):
+            return (
+                "Keep the parameters in float32, and use `torch.autocast`: in float16, "
+                "an optimizer's small constants, such as Adam's `eps`, round to zero."
+            )
         return "Lower the learning rate, or clip the gradients before the step."
     if any(0 in value.shape for value in op.sources):
         return "Its input has no elements: skip it then, or divide a sum by `max(count, 1)`."

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from autograd_lens.backward.calling import call_node
 from autograd_lens.capture.keeping import summary_of
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.passes import Gradients, Pass
+from autograd_lens.capture.nodes import Gradients, LiveNode
+from autograd_lens.capture.passes import Pass
 from autograd_lens.errors import LensError
 
 _MOST_PROBES = 32

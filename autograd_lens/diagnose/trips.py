@@ -117,8 +117,10 @@ def _outside_things(op: Op, beside_escape: bool) -> Iterator[Any]:
         parts = (argument.start, argument.stop) if type(argument) is slice else (argument,)
         for each in parts:
             if isinstance(each, float) or type(each) is int:
-                if each not in literals and math.isfinite(each):
-                    yield each
+                # numpy's float64 is a float too, but compares with a tuple element by element.
+                number = float(each) if isinstance(each, float) else each
+                if number not in literals and math.isfinite(number):
+                    yield number
             elif type(each).__module__ == "numpy" and hasattr(each, "item"):
                 yield each if each.ndim else each.item()
 

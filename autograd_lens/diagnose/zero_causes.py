@@ -91,6 +91,18 @@ def emptied_by(stop: Stop) -> Value | None:
     return min(values, key=lambda v: v.producer.index if v.producer else -1, default=None)
 
 
+def is_hooked_away(stop: Stop) -> bool:
+    """Whether the gradients that were sent to the node do not add up to the nothing that it got."""
+    links = [each for each in stop.signal.arriving[stop.node] if stop.signal.carries(each)]
+    sent = stop.signal.within.outgoing
+    records = [sent[each.source][each.position] for each in links if each.source in sent]
+    copies = [each.copy for each in records if each is not None and each.copy is not None]
+    if len(links) == 1 or len(copies) < len(links) or stop.node.output_count > 1:
+        return len(links) == 1
+    total = sum(copies[1:], copies[0])
+    return summary_of(total).norm > 1e-3 * max(each.norm for each in links)
+
+
 def cause_of(stop: Stop) -> Cause:
     node, link = stop.node, stop.link
     call, kind = op_name(node.op, f"`{node.name}`"), kind_of(stop)
@@ -98,7 +110,7 @@ def cause_of(stop: Stop) -> Cause:
         value = next(iter((node.values or {}).values()), None)
         name = value_name(value) if value else call
         name = f"`{node.leaf.name}`" if node.leaf and node.leaf.name else name
-        if sum(map(stop.signal.carries, stop.signal.arriving[node])) == 1:
+        if is_hooked_away(stop):
             return Cause(
                 f"a hook replaces the gradient of {name} by zeros",
                 "Remove the hook, or have it return the gradient that it was given.",

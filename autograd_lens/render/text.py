@@ -12,7 +12,7 @@ def report(graph: Graph, findings: list[Finding], verdict: str) -> str:
     blocks = [verdict, *(_finding(each) for each in findings)]
     if graph.error:
         blocks.append(f"The traced code raised {graph.error}")
-    return "\n\n".join([*blocks, *graph.notes])
+    return "\n\n".join([*blocks, *(note for note in graph.notes if note not in verdict)])
 
 
 def _finding(finding: Finding) -> str:

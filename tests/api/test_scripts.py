@@ -108,3 +108,22 @@ def test_the_one_line_assertion():
         pass
     with pytest.raises(AssertionError):
         empty.assert_gradients_flow()
+
+
+@pytest.mark.parametrize(
+    "meddling",
+    [
+        "import atexit; atexit.register(print, 'bye')",
+        "import io, sys; sys.stdout = io.StringIO(); sys.stdout.close()",
+    ],
+)
+def test_a_script_that_meddles_with_stdout_leaves_the_report_whole(script, meddling):
+    command = [sys.executable, "-m", "autograd_lens", "check", script(HEALTHY + meddling), "--json"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert (run.returncode, json.loads(run.stdout)["findings"]) == (0, [])
+
+
+@pytest.mark.parametrize("arguments", [(None,), ("train.py", None)])
+def test_arguments_of_the_wrong_type_get_a_plain_message(arguments):
+    with pytest.raises(al.LensError, match="a file's path and a list"):
+        al.trace_script(*arguments)

@@ -54,6 +54,8 @@ REASONS = {
     "grid_out_of_range": "outside the image",
     "half_precision_underflow": "underflows",
     "integer_output_buffer": "into a tensor of",
+    "hook_masks_a_tensor_used_twice": "A hook replaces",
+    "hook_on_an_activation_makes_nan": "a hook makes",
     "inverted_mask": "by `padding`, which is all zeros",
     "layer_norm_of_one": "normalises values that are all equal",
     "learned_threshold_in_masked_fill": "A comparison turns",
@@ -93,6 +95,9 @@ def test_a_program_inside_a_function_gets_the_same_findings(name, traced):
 
 # A case, a phrase of the fix that the lens suggests, and that fix as an edit.
 FIXES = [
+    ("backward_without_parentheses", "parentheses", "loss.backward", "loss.backward()"),
+    ("gradients_cleared_before_the_step", "zero_grad", "opt.zero_grad(set_to_none=False)", "pass"),
+    ("vae_with_torch_normal", "randn_like", "torch.normal(mean, ", "mean + torch.randn(16, 2) * ("),
     ("rate_so_high_that_the_loss_overflows", "Lower the learning rate", "lr=0.6", "lr=0.006"),
     ("ctc_target_too_long", "zero_infinity=True", "([6, 2]))", "([6, 2]), zero_infinity=True)"),
     ("std_of_one_sample", "skip such a batch", "data.split(4)", "data.split(4)[:-1]"),

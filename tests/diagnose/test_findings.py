@@ -198,3 +198,23 @@ def test_an_existing_graph_is_diagnosed_without_its_forward_pass():
     (finding,) = al.explore(w.round().sum()).findings
     assert finding.kind == "zero-gradient"
     assert "RoundBackward0" in finding.message
+
+
+def test_verify_leaves_the_state_of_a_custom_function_alone():
+    calls = torch.zeros(2)
+
+    class Counting(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            calls[0] += 1
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            calls[1] += 1
+            return grad * 2
+
+    with al.trace() as trace:
+        Counting.apply(torch.ones(2, requires_grad=True)).sum().backward()
+    assert trace.verify() == []
+    assert calls.tolist() == [1, 1]

@@ -22,6 +22,7 @@ def installed():
             dict(hooks._global_forward_hooks),
             dict(hooks._global_forward_pre_hooks),
             dict(hooks._global_backward_hooks),
+            dict(sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks),
         ],
         "classes": [dict(vars(owner)) for owner in owners],
         "entry points": (torch.autograd.backward, torch.autograd.grad, torch.from_numpy),

@@ -2,6 +2,7 @@
 
 from autograd_lens.diagnose.rules.cut import cut
 from autograd_lens.diagnose.rules.freed_graph import freed_graph
+from autograd_lens.diagnose.rules.idle_step import idle_step
 from autograd_lens.diagnose.rules.in_place import in_place
 from autograd_lens.diagnose.rules.magnitude import magnitude
 from autograd_lens.diagnose.rules.never_required import never_required
@@ -20,6 +21,7 @@ RULES = (
     never_required,
     non_leaf,
     zero_gradient,
+    idle_step,
     unused,
     magnitude,
 )

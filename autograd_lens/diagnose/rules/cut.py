@@ -11,10 +11,12 @@ from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.cut_drafts import Suspect, cut_draft, cut_places
 from autograd_lens.diagnose.cut_wording import wording
 from autograd_lens.diagnose.drafts import Draft, listing, place, value_name
+from autograd_lens.diagnose.draws import flat_draws, is_decoded
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import Cut, way_from
 from autograd_lens.diagnose.intent import (
     is_draw,
+    is_evaluation,
     is_explicit,
     is_straight_through,
     is_support_check,
@@ -132,6 +134,10 @@ class _Search:
                 draft.severity = "error" if within.error else "warning"
                 if within.op and within.op.switch and draft.kind == "grad-disabled":
                     draft.fix = _ENABLE
+                if draft.kind == "grad-disabled" and is_evaluation(within, leaves):
+                    what = wording(best.cut).what
+                    draft.message = f"{what}, which looks intended: nothing here is trained."
+                    draft.severity, draft.fix = "note", ""
                 yield draft
 
     def _has_frozen_layer(self, suspects: list[Suspect]) -> bool:
@@ -230,8 +236,11 @@ class _Search:
         """Cuts behind which the tensors still get a gradient, but not all that they should."""
         upstream = self.facts.upstream(within)
         cuts = [cut for value in upstream for cut in self.flow.cuts_into(value)]
-        for each in self._suspects(cuts, within):
-            if is_draw(each.cut) and self._is_decoded(each.cut, upstream):
+        flat = [cut for value in upstream for cut in flat_draws(value)]
+        # Where such a draw leaves a tensor with nothing at all, the rule for zeros speaks.
+        flat = [c for c in flat if all(x.moved for x in self.flow.leaves_below([c.source]))]
+        for each in self._suspects([*cuts, *flat], within):
+            if (is_draw(each.cut) or each.cut in flat) and is_decoded(self.facts, each.cut, within):
                 leaves = self.flow.leaves_below(cut.source for cut in each.cuts)
                 effect = f"what is computed from the draw does not train {listing(leaves)}"
             elif each.cut.result.is_float and (leaves := lost_part(self.facts, each.cut, within)):
@@ -240,17 +249,6 @@ class _Search:
                 continue
             if not self.facts.explained.issuperset(leaves) and self._is_news(each):
                 yield cut_draft(self.facts, each, effect, leaves, [])
-
-    def _is_decoded(self, draw: Cut, upstream: dict[Value, Value | None]) -> bool:
-        """Whether a draw goes on into the graph without being scored by its own distribution."""
-        flow = self.flow
-        plain = flow.downstream([draw.result], lambda v: v in upstream and not v.requires_grad)
-        joins = [op for v in plain for op in flow.users.get(v, ()) if op.outputs[:1]]
-        joins = [op for op in joins if op.outputs[0] in upstream and op.outputs[0].requires_grad]
-        makers = set(flow.leaves_below([draw.source]))
-        beside = [v for op in joins for v in op.sources if v.requires_grad and v.leaf is None]
-        own = [v.leaf for op in joins for v in op.sources if v.requires_grad]
-        return bool(joins) and makers.isdisjoint([*own, *flow.leaves_below(beside)])
 
     def _suspects(self, cuts: list[Cut], within: Pass) -> list[Suspect]:
         by_line: dict[object, Suspect] = {}

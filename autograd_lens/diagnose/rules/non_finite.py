@@ -10,13 +10,13 @@ from torch import Tensor
 
 from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.keeping import Kept
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.passes import Gradients, Pass
+from autograd_lens.capture.nodes import Gradients, LiveNode
+from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, listing, op_name, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.remedies import remedy
 from autograd_lens.diagnose.runaway import RUNAWAY_FIX, runaway_until
-from autograd_lens.diagnose.signal import below, targets_of
+from autograd_lens.diagnose.signal import below, respond
 from autograd_lens.diagnose.terms import base_name
 from autograd_lens.graph.findings import Place, Severity
 
@@ -27,9 +27,15 @@ _UNKNOWN = "The lens knows no standard remedy here: look at this node's inputs a
 
 def non_finite(facts: Facts) -> Iterator[Draft]:
     """Only the first pass that went wrong: all that follow inherit its NaN."""
+    skipped = False
     for within in facts.recording.passes:
         draft = _forward(facts, within) or _backward(facts, within)
-        if draft is not None:
+        if draft is not None and draft.severity == "note":
+            facts.explained_passes.add(within)
+            if not skipped:
+                skipped = True
+                yield draft
+        elif draft is not None:
             facts.explained_passes.update(facts.recording.passes)
             yield _placed_in_loop(facts, within, draft) if within.step else draft
             return
@@ -66,7 +72,7 @@ def _forward(facts: Facts, within: Pass) -> Draft | None:
 
 def _backward(facts: Facts, within: Pass) -> Draft | None:
     bad = [node for node in within.outgoing if _any_bad(within.outgoing[node])]
-    if not bad:
+    if not bad and not any(node.is_leaf and _got_bad(within, node) for node in within.nodes):
         return None
     signal = facts.signal(within)
     wanted = {facts.node_of(value) for value in within.wanted or ()}
@@ -81,12 +87,25 @@ def _backward(facts: Facts, within: Pass) -> Draft | None:
         elif any(target in harmful and _is_bad(kept) for (target, _), kept in onward):
             harmful.add(node)
     sending = set(bad)
-    births = [each for each in signal.order if each in harmful and each in sending]
+    births = [
+        each
+        for each in signal.order
+        if each in harmful and (each in sending or _got_bad(within, each))
+    ]
     if not births:
         return None
     node = births[0]
-    branch = [each for each in below(targets_of(node)) if each in harmful]
+    branch = [each for each in below([node]) if each in harmful]
     leaves = [each.leaf for each in branch if each.leaf]
+    if _is_scaler_overflow(facts, within, node):
+        message = (
+            f"The scaled gradient overflows in step {within.step}, which looks intended: "
+            "`GradScaler` skips such a step and lowers its scale."
+        )
+        places = [*facts.at(node.op, "overflows here"), facts.pass_place(within)]
+        return Draft("non-finite", "note", message, "", places, box=node)
+    if _got_bad(within, node):
+        return _on_arrival(facts, within, node, branch)
     kept = next(each for each in within.outgoing[node] if each and _is_bad(each))
     op, call = node.op, op_name(node.op, f"`{node.name}`")
     reaches = f", and the gradient of {listing(leaves)} inherits it" if leaves else ""
@@ -108,7 +127,48 @@ def _backward(facts: Facts, within: Pass) -> Draft | None:
         message = f"The backward of {call} makes {_what(kept)}{_inputs_at(op, kept)}{reaches}."
         places += _input_places(facts, op)
     severity: Severity = "warning" if within.guessed else "error"
-    return Draft("non-finite", severity, message, fix, places, leaves, node, [node, *branch])
+    return Draft("non-finite", severity, message, fix, places, leaves, node, [*branch])
+
+
+def _on_arrival(facts: Facts, within: Pass, node: LiveNode, branch: list[LiveNode]) -> Draft:
+    """The gradient is not finite at a node, although every gradient sent to it was."""
+    links = facts.signal(within).arriving.get(node, [])
+    kept = next(each for each in within.incoming[node] if each and _is_bad(each))
+    value = next(iter((node.values or {}).values()), None)
+    name = value_name(value) if value else f"`{node.name}`"
+    if node.leaf is not None:
+        name = listing([node.leaf])
+    largest = min((torch.finfo(each.dtype).max for each in node.expected if each), default=math.inf)
+    if any(link.position < 0 for link in links):
+        cause = "it comes from inside a reentrant checkpoint, where the lens cannot look"
+        fix = "Trace it with `use_reentrant=False` to see where."
+    elif not links:
+        cause = "it is the one given to `backward`, or a hook's result"
+        fix = "Look at the gradient that is passed in, and at this tensor's hooks."
+    elif sum(link.norm for link in links) > largest:
+        cause = "the finite gradients that meet there overflow in their sum"
+        fix = "Compute in a wider dtype, or scale the loss down."
+    else:
+        cause = "a hook makes that of a finite one"
+        fix = "Look for a division by zero, or the like, in this tensor's hooks."
+    leaves = [each.leaf for each in branch if each.leaf]
+    places = [*facts.at(value.producer if value else None, "made here"), facts.pass_place(within)]
+    message = f"The gradient of {name} holds {_what(kept)}: {cause}."
+    return Draft("non-finite", "error", message, fix, places, leaves, node, [*branch])
+
+
+def _is_scaler_overflow(facts: Facts, within: Pass, node: LiveNode) -> bool:
+    """Whether a ``GradScaler`` is at work, and the node copes with a smaller gradient."""
+    slots = (target.expected[slot] for target, slot in node.edges if target)
+    if not facts.recording.unscales or all(
+        each is None or each.dtype is not torch.float16 for each in (*node.expected, *slots)
+    ):
+        return False
+    arrived = within.incoming.get(node, ())
+    if _any_bad(arrived) or any(each and each.copy is None for each in arrived):
+        return not any(each and each.summary and each.summary.nans for each in arrived)
+    smaller = [None if each is None or each.copy is None else each.copy / 4096 for each in arrived]
+    return all(each is None or each.isfinite().all() for each in respond(node, smaller))
 
 
 def _masker(facts: Facts, within: Pass, born: Value) -> Op | None:

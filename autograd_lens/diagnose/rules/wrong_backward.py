@@ -15,6 +15,7 @@ from autograd_lens.capture.sources import is_library_file, locate
 from autograd_lens.diagnose.drafts import Draft, place
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below
+from autograd_lens.diagnose.surrogates import purpose_of
 from autograd_lens.graph.findings import Place
 
 _CALLS_PER_LINE = 3
@@ -59,19 +60,9 @@ def _draft(facts: Facts, node: LiveNode, check: Check, returns: list[Place | Non
     name = f"`{node.function.__name__}.backward`"
     wrong = [each for each in check.inputs if each.status == "disagrees"]
     places = [*returns[:2], *facts.at(node.op, "applied here")]
-    if all(each.flat for each in wrong):
-        message = (
-            f"{name} sends a gradient although its forward is flat here: a surrogate gradient, "
-            "as in a straight-through estimator."
-        )
-        return Draft("wrong-backward", "note", message, "", places, box=node)
-    if _is_identity(node):
-        message = (
-            f"{name} changes the gradient of a forward that changes nothing, "
-            "as gradient reversal, scaling and clipping do on purpose."
-        )
-        return Draft("wrong-backward", "note", message, "", places, box=node)
-    worst = next(each for each in wrong if not each.flat)
+    if purpose := purpose_of(node.op, wrong):
+        return Draft("wrong-backward", "note", f"{name} {purpose}.", "", places, box=node)
+    worst = wrong[0]
     how = f"differs from finite differences by up to {worst.error:.3g}"
     if worst.factor == 0:
         how = "is missing or zero, although the result depends on that input"
@@ -81,14 +72,6 @@ def _draft(facts: Facts, node: LiveNode, check: Check, returns: list[Place | Non
     leaves = [each.leaf for each in below(targets) if each.leaf]
     message = f"The gradient that {name} returns for `{worst.name}` {how}."
     return Draft("wrong-backward", "warning", message, _FIX, places, leaves, node, [node])
-
-
-def _is_identity(node: LiveNode) -> bool:
-    op = node.op
-    if op is None or not op.outputs:
-        return False
-    given = [(value.shape, value.summary) for value in op.inputs]
-    return all(value.summary and (value.shape, value.summary) in given for value in op.outputs)
 
 
 def _return_places(node: LiveNode) -> list[Place | None]:

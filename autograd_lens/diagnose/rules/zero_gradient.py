@@ -105,7 +105,7 @@ def _excuse(facts: Facts, stop: Stop, dead: dict[Leaf, Pass]) -> str:
     if stop.link and is_opaque(stop.node):
         return f"it ends inside `{stop.node.name}`, where the lens cannot look, and others learn"
     if _is_redundant_bias(stop):
-        return "a shift that all elements share changes nothing, as before a softmax or a norm"
+        return "its terms cancel in the sum, as always for a bias before a softmax or a norm"
     zero = zero_factor(stop)
     if zero is not None:
         for value in facts.flow.upstream([zero], is_all_zero):

@@ -1,0 +1,72 @@
+"""Refuses a node that no longer computes what it did in the recorded pass.
+
+A custom backward or a checkpoint may read anything: a global, a class attribute, an array. The lens
+cannot keep all that, but it can try the node on the gradient that it really got.
+"""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from autograd_lens.backward.comparing import same_but_for_rounding
+from autograd_lens.backward.rerun import matches_record
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.scratch import neutral_modes, random_state_restored
+from autograd_lens.errors import UnavailableError
+
+Tensors = Sequence[Tensor | None]
+
+
+def confirm_unchanged(
+    node: LiveNode, run: Callable[[Tensors], Tensors], given: Tensors = (), results: Tensors = ()
+) -> None:
+    """``results`` are what ``run`` has just made of ``given``, which may spare a second run."""
+    if node.witness is None:
+        return
+    arrived, sent = node.witness
+
+    def repeats(outputs: Tensors) -> bool:
+        # autograd.grad leaves out the edges that it doesn't need.
+        pairs = zip(sent, outputs, strict=True)
+        return all(kept is None or matches_record(kept, each) for kept, each in pairs)
+
+    with neutral_modes(grad=False):
+        is_real = len(given) == len(arrived) and all(map(matches_record, arrived, given))
+        if is_real and repeats(results):
+            return
+        if all(kept is None or kept.copy is not None for kept in arrived):
+            given = [kept.copy if kept else None for kept in arrived]
+            results = run(given)
+        elif not is_real:
+            return
+        if repeats(results) or _is_random(node, run, given, results):
+            return
+    cause = (
+        "Something that its code reads has changed since, such as a global, an attribute or a "
+        "generator of its own. Set that back, or trace the code again."
+        if node.is_custom
+        else "Saved-tensor hooks gave it other values than its forward pass saved. Its recorded "
+        "gradients are in `outgoing`."
+    )
+    raise UnavailableError(
+        f"{node.name} no longer turns the gradient that arrived into the one that it sent. {cause}"
+    )
+
+
+def _is_random(
+    node: LiveNode, run: Callable[[Tensors], Tensors], given: Tensors, results: Tensors
+) -> bool:
+    devices = {torch.device("cpu"), *(slot.device for slot in node.expected if slot)}
+    with random_state_restored(devices):
+        random.random()
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_random.random()
+        for device in devices:
+            torch.rand(1, device=device)
+        pairs = zip(results, run(given), strict=True)
+    return not all(a is None or b is None or same_but_for_rounding(a, b) for a, b in pairs)

@@ -1,0 +1,34 @@
+"""Random draws that pass no gradient back to what they were drawn from."""
+
+from __future__ import annotations
+
+from autograd_lens.capture.flow import Value
+from autograd_lens.capture.passes import Pass
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.flow import Cut
+
+_FLAT_NODES = ("NormalBackward", "BernoulliBackward", "PoissonBackward")
+
+
+def flat_draws(value: Value) -> list[Cut]:
+    """``torch.normal(mean, std)`` stays in the graph, but with a derivative of zero."""
+    op = value.producer
+    if op is None or not type(value.grad_fn).__name__.startswith(_FLAT_NODES):
+        return []
+    return [Cut(op, source, value) for source in op.sources if source.requires_grad]
+
+
+def is_decoded(facts: Facts, draw: Cut, within: Pass) -> bool:
+    """Whether a draw goes on into the graph without being scored by its own distribution."""
+    flow, upstream = facts.flow, facts.upstream(within)
+
+    def is_plain(value: Value) -> bool:
+        alone = draw.result.requires_grad and len(flow.tracked_parents(value)) == 1
+        return value in upstream and (alone or not value.requires_grad)
+
+    plain = flow.downstream([draw.result], is_plain)
+    users = (op for value in plain for op in flow.users.get(value, ()) if op.outputs)
+    joins = [op for op in users if op.outputs[0] in upstream and op.outputs[0] not in plain]
+    beside = [v for op in joins for v in op.sources if v.requires_grad and v not in plain]
+    makers = set(flow.leaves_below([draw.source]))
+    return bool(joins) and makers.isdisjoint(flow.leaves_below(beside))
