@@ -37,6 +37,8 @@ class Control:
     high: float = 0
     step: float = 1
     refusal: str = ""
+    row: str = ""
+    """Controls that name the same row stand together, on a line of their own."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,10 @@ STYLE: dict[Any, Any] = {
     "ytick.labelcolor": INK,
 }
 DASHES = {"solid": "-", "dash": "--", "dot": ":"}
-SYMBOLS = {"circle": "o", "square": "s", "x": "X"}
+SYMBOLS = {"circle": "o", "square": "s", "x": "X", "line-ns": "|", "line-ew": "_"} | {
+    "line-ne": (2, 2, -45),
+    "line-nw": (2, 2, 45),
+}
 Box = tuple[float, float, float, float]
 """Left, top, width and height, in pixels."""
 
@@ -149,7 +152,7 @@ def _scatter(axes: Axes, trace: Part) -> None:
         }
     if "markers" in trace["mode"]:
         marker = trace["marker"]
-        symbol, _, hollow = marker["symbol"].partition("-")
+        symbol, hollow, _ = marker["symbol"].partition("-open")
         style |= {
             "marker": SYMBOLS[symbol],
             "markersize": marker["size"] * POINTS_PER_PIXEL,

@@ -324,3 +324,14 @@ def test_an_interrupt_keeps_what_is_done_and_the_rest_can_follow():
 def test_mistakes_are_explained(function, keywords, message):
     with pytest.raises(al.LensError, match=message):
         al.gradient_field(function, **keywords)
+
+
+def test_finite_differences_get_only_the_marks_that_are_true_of_them():
+    figures = al.gradient_field(lambda x, y: 0 * x + y.detach()).figures
+    marks = {name: {trace.name for trace in figure.data} for name, figure in figures.items()}
+    assert "missing" in marks["f"] and "missing" not in marks["f: finite differences"]
+
+    figures = al.gradient_field(lambda x, y: x.relu() * y + x * x).figures
+    assert "zero" in {trace.name for trace in figures["f"].data}
+    crosses = [trace for trace in figures["f: finite differences"].data if trace.name == "zero"]
+    assert [(list(trace.x), list(trace.y)) for trace in crosses] == [([0], [0])]

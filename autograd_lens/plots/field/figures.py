@@ -20,6 +20,7 @@ MARKS = {
     "disagree": ("disagree", draw.AMBER, (1, -1)),
     "zero": ("zero", GREY, (1, 1)),
 }
+HATCH_SYMBOLS = {(0, 1): "line-ns", (1, 0): "line-ew", (1, -1): "line-nw", (1, 1): "line-ne"}
 
 
 def _gravest_marks(survey: Survey) -> dict[str, Mask]:
@@ -29,6 +30,17 @@ def _gravest_marks(survey: Survey) -> dict[str, Mask]:
             shown[kind] = mask & ~taken
         taken = taken | mask
     return shown
+
+
+def _difference_marks(survey: Survey) -> dict[str, Mask]:
+    """Those of autograd's marks that are true of the finite differences too."""
+    holds = {
+        "non_finite": ~np.isfinite(survey.differences).all(axis=1),
+        "missing": False,
+        "zero": (survey.differences == 0).all(axis=1),
+    }
+    marks = {kind: mask & holds.get(kind, True) for kind, mask in _gravest_marks(survey).items()}
+    return {kind: mask for kind, mask in marks.items() if mask.any()}
 
 
 def _path(x: Array, y: Array, hover: str) -> list[Part]:
@@ -122,14 +134,19 @@ def field_figure(
     data = [_contours(survey, hover)]
 
     cell = region.widths / (region.resolution - 1)
-    for kind, mask in _gravest_marks(survey).items():
+    for kind, mask in (_gravest_marks if autograd else _difference_marks)(survey).items():
         label, colour, direction = MARKS[kind]
         centres, reach = survey.points[mask], cell * direction / 2
         x, y = (draw.strokes(*(centres[:, k] + s * reach[k] for s in (-1, 1))) for k in (0, 1))
         if mask.sum() < 10:
             data.append(draw.dots(centres[:, 0], centres[:, 1], colour, label, size=9, symbol="x"))
         else:
-            data.append(draw.line(x, y, draw.faded(colour, 0.6), label, width=1.1))
+            symbol = HATCH_SYMBOLS[direction]
+            data += [
+                draw.line(x, y, draw.faded(colour, 0.6), width=1.1),
+                # For the legend, where any line would lie flat.
+                draw.dots([np.nan], [np.nan], colour, label, symbol=symbol, outline=colour),
+            ]
 
     widths = region.widths
     true_to_scale = widths.max() <= 3 * widths.min()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from autograd_lens.plots.drawing import number, percent, vector
 from autograd_lens.plots.field.figures import curve_figure, field_figure
 from autograd_lens.plots.field.state import FieldState
@@ -37,10 +39,7 @@ def _controls(state: FieldState) -> list[Control]:
     ]
     rate = state.learning_rate
     start = state.starts[-1] if state.starts else (None, None)
-    return [
-        *controls,
-        Control("resolution", "Resolution", "number", region.resolution, step=10),
-        device_control(survey.evaluator.device, "autograd"),
+    descent = [
         *(
             Control(f"start.{axis}", f"Start {letter}", "number", start[axis], step=nudges[axis])
             for axis, letter in enumerate(letters)
@@ -48,6 +47,12 @@ def _controls(state: FieldState) -> list[Control]:
         Control("learning_rate", "Learning rate", "number", rate, step=(rate or 0.1) / 4),
         Control("steps", "Steps", "number", state.steps, step=10),
         Control("clear", "Clear paths", "button", refusal="" if state.starts else "There are none"),
+    ]
+    return [
+        *controls,
+        Control("resolution", "Resolution", "number", region.resolution, step=10),
+        device_control(survey.evaluator.device, "autograd"),
+        *(replace(control, row="descent") for control in descent),
     ]
 
 

@@ -86,7 +86,7 @@ def kernel_figure(name: str, axis: Axis, output: int, overlays: dict[str, Axis])
             ),
         ]
     sides = [
-        "bottom center" if weight < 0 else "top left" if offset < 0 else "top right"
+        f"{'bottom' if weight < 0 else 'top'} {'left' if offset < 0 else 'right'}"
         for offset, weight in zip(offsets, weights, strict=True)
     ]
     hover = "input %{customdata}<br>distance %{x:.4g}<br>weight %{y:.6g}"

@@ -151,17 +151,30 @@ const FACTORIES: Record<Control["kind"], Factory> = {
   button,
 };
 
-/** A row of controls, above the reasons why some of them are disabled. */
-export function controlList(actions: Actions): ItemView<Control[]> {
+interface Row {
+  name: string;
+  controls: Control[];
+}
+
+function controlRow(actions: Actions): ItemView<Row> {
   const list = new KeyedList<Control>(h("div", { class: "al-explorer-controls" }), (first) => {
     const view = FACTORIES[first.kind](first, (value) => actions.change(first.name, value));
     return { ...view, show: (control) => actions.isChanging(control.name) || view.show(control) };
   });
+  return { element: list.element, show: ({ controls }) => list.show(controls) };
+}
+
+/** Rows of controls, above the reasons why some of them are disabled. */
+export function controlList(actions: Actions): ItemView<Control[]> {
+  const list = new KeyedList<Row>(h("div"), () => controlRow(actions));
   const reasons = h("div", { class: "al-muted al-explorer-reasons" });
   return {
     element: h("div", {}, list.element, reasons),
     show(controls) {
-      list.show(controls);
+      const names = [...new Set(controls.map(({ row }) => row))];
+      list.show(
+        names.map((name) => ({ name, controls: controls.filter(({ row }) => row === name) })),
+      );
       const refused = controls
         .flatMap((control): { label: string; refusal: string }[] =>
           control.kind === "toggle"
