@@ -123,6 +123,18 @@ def test_a_large_tensor_is_a_heatmap_with_a_histogram(lab):
     expect(lens.result).to_contain_text("largest in magnitude of 2×2")
 
 
+def test_a_click_in_a_transposed_heatmap_picks_the_element_under_it(lab):
+    lens = trace(lab, "x = torch.randn(20, 2, requires_grad=True)\nloss = x.sin().sum()")
+    lens.select("SinBackward0")
+    lens.seed("One-hot")
+    expect(lens.inspector).to_contain_text("Transposed")
+    expect(lens.inspector.locator(".heatmaplayer image")).to_be_visible()
+    area = lens.inspector.locator(".nsewdrag")
+    box = area.bounding_box()
+    area.click(position={"x": box["width"] * 15.5 / 20, "y": box["height"] * 0.75})
+    expect(lens.inspector.get_by_label("Index of the one")).to_have_value("15, 1")
+
+
 def test_it_opens_on_the_first_finding(lab):
     lens = trace(lab, CUT)
     expect(lens.finding).to_contain_text("cut")
@@ -259,6 +271,10 @@ for step in range(5):
     expect(names).to_have_text(["big", "small"])
     lens.tab("Training").click()
     expect(lens.el.get_by_role("img", name="backward()").locator("circle")).to_have_count(5)
+    expect(lens.inspector).to_be_hidden()
+    lens.button("Debug").click()
+    expect(lens.graph).to_be_visible()
+    expect(lens.inspector).to_be_visible()
 
 
 def test_a_layout_that_runs_out_of_time_falls_back_to_a_coarser_view(lab):

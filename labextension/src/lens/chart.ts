@@ -13,8 +13,27 @@ interface ChartOptions {
   pick?: (index: number) => void;
 }
 
-const [LEFT, RIGHT, TOP, BOTTOM] = [46, 12, 18, 34];
+const [LEFT, RIGHT, TOP, BOTTOM] = [46, 16, 18, 34];
 const MOST_DOTS = 40;
+const DOT_SPACING = 9;
+
+/** Multiples of 1, 2 or 5 times a power of ten, with at most `room` gaps between them. */
+function roundTicks(low: number, high: number, room: number, finest = 0): number[] {
+  const rough = Math.max((high - low) / room, finest);
+  const base = 10 ** Math.floor(Math.log10(rough));
+  const step = base * ([1, 2, 5].find((factor) => factor * base >= rough) ?? 10);
+  const [first, last] = [Math.ceil(low / step), Math.floor(high / step)];
+  return Array.from({ length: last - first + 1 }, (_, at) => (first + at) * step);
+}
+
+/** The logarithms of round numbers: powers of ten, where the range holds enough of them. */
+function logTicks(low: number, high: number, room: number): number[] {
+  if (high - low < 1) return roundTicks(10 ** low, 10 ** high, room).map(Math.log10);
+  if (high - low > room / 2) return roundTicks(low, high, room, 1);
+  return roundTicks(Math.floor(low), high, Infinity, 1)
+    .flatMap((power) => [1, 2, 5].map((factor) => power + Math.log10(factor)))
+    .filter((log) => log >= low && log <= high);
+}
 
 export function seriesChart({ title, count, points }: Series, options: ChartOptions): HTMLElement {
   const { width, height, unit, current, pick } = options;
@@ -28,22 +47,30 @@ export function seriesChart({ title, count, points }: Series, options: ChartOpti
   const level = ({ state, norm }: Point) =>
     state === "non-finite" ? TOP - 10 : norm ? y(Math.min(Math.log10(norm), high)) : floor + 10;
 
-  const gridlines = (logs.length ? [low, (low + high) / 2, high] : []).map((log) => [
+  const room = Math.max((floor - TOP) / 45, 5);
+  const gridlines = (logs.length ? logTicks(low, high, room) : []).map((log) => [
     svg("path", { class: "al-gridline", d: `M${LEFT} ${y(log)}H${width - RIGHT}` }),
-    svg("text", { x: LEFT - 6, y: y(log) + 3, "text-anchor": "end" }, formatNumber(10 ** log, 2)),
+    svg("text", { x: LEFT - 6, y: y(log) + 3, "text-anchor": "end" }, formatNumber(10 ** log)),
   ]);
-  const axis = [
-    svg("text", { x: LEFT, y: height - 6 }, "0"),
-    svg("text", { x: x((count - 1) / 2), y: height - 6, "text-anchor": "middle" }, unit),
-    svg("text", { x: x(count - 1), y: height - 6, "text-anchor": "end" }, formatCount(count - 1)),
-  ];
+  const axis = roundTicks(0, count - 1, width / 70, 1).map((index) =>
+    svg("text", { x: x(index), y: height - 6, "text-anchor": "middle" }, formatCount(index)),
+  );
   const plotted = new Set(sized);
   const line = points.map((point, at) => {
     const command = plotted.has(points[at - 1]) ? "L" : "M";
     return plotted.has(point) ? `${command}${x(point.index)} ${level(point)}h0` : "";
   });
+  // A long run of zeros or NaNs gets as many marks as fit side by side.
+  const stride = Math.ceil(DOT_SPACING / (x(1) - x(0)));
+  const column = ({ index }: Point) => Math.floor(index / stride);
+  const repeats = (point: Point, before?: Point) =>
+    point.state === before?.state && column(point) === column(before);
   const dots = points
-    .filter(({ state }) => state !== "none" && (state !== "ok" || points.length <= MOST_DOTS))
+    .filter((point, at) =>
+      point.state === "ok"
+        ? points.length <= MOST_DOTS
+        : point.state !== "none" && !repeats(point, points[at - 1]),
+    )
     .map((point) => {
       const [cx, cy] = [x(point.index), level(point)];
       return point.state === "non-finite"
@@ -55,7 +82,7 @@ export function seriesChart({ title, count, points }: Series, options: ChartOpti
 
   const has = (state: string) => points.some((point) => point.state === state);
   const key = [has("zero") && "○ zero", has("non-finite") && "× NaN or Inf"].filter(Boolean);
-  const caption = ["Norm, on a log scale", ...key].join(" · ");
+  const caption = [`Norm by ${unit}, on a log scale`, ...key].join(" · ");
   const readout = hint(caption);
   const nearest = (event: MouseEvent) => {
     const frame = chart.getBoundingClientRect();

@@ -9,7 +9,7 @@ import type { FindingFacts, Place } from "./types";
 const LONGEST_ERROR = 110;
 
 export function findingsBand(lens: Lens): HTMLElement {
-  const { findings, error, notes } = lens.opening.overview;
+  const { findings, error, notes, verdict } = lens.opening.overview;
   const body = h("div", { class: "al-finding-body", "aria-live": "polite" });
   const count = h("span", { class: "al-muted" });
   const turn = (by: number) => () =>
@@ -41,7 +41,7 @@ export function findingsBand(lens: Lens): HTMLElement {
     ),
   );
   const raised = error && `The code raised ${shorten(error.split("\n")[0])}`;
-  const remarks = [raised, ...notes]
+  const remarks = [raised, ...notes.filter((note) => !verdict.includes(note))]
     .filter(Boolean)
     .map((text) => h("div", { class: "al-remark", title: text }, icon("note"), hint(prose(text))));
   return h("div", {}, card, remarks);
@@ -90,7 +90,7 @@ function describe(lens: Lens, finding: FindingFacts): Child[] {
 }
 
 function place(lens: Lens, where: Place, main: boolean): HTMLElement {
-  const remark = [where.role, where.module].filter(Boolean).join(", ");
+  const remark = [where.role, where.module && `(in ${where.module})`].filter(Boolean).join(" ");
   return h(
     "div",
     { class: "al-finding-place" },

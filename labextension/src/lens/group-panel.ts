@@ -20,19 +20,20 @@ export function groupPanel(lens: Lens, id: string): Child[] {
   const label = cluster ? "Close the group" : "Open the group";
   return [
     box && summary(lens, box),
+    group.repeats > 0 && repetitions(lens, group),
     h(
       "div",
       { class: "al-row" },
       button(label, () => lens.toggle(id), { "data-key": "toggle" }),
     ),
-    group.repeats > 0 && repetitions(lens, group),
     cluster && hint(`It holds ${counted(group.size, "node")}.`),
     box && costs(box),
   ];
 }
 
 function summary(lens: Lens, { location, gradient, finding }: Box): Child[] {
-  const worst = finding === null ? undefined : lens.opening.overview.findings[finding];
+  const inBand = finding === lens.finding && !lens.step;
+  const worst = finding === null || inBand ? undefined : lens.opening.overview.findings[finding];
   return [
     location && sourceExcerpt([{ number: location.line, text: location.code }], location.line),
     !lens.quiz && h("div", { class: "al-row" }, "Gradient of its results", sizeBadge(gradient)),

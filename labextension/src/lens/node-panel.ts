@@ -3,9 +3,17 @@ import { type Child, h, setChildren } from "../shared/dom";
 import { type CallHost, callPanel } from "./call-panel";
 import { counted, formatBytes, formatSeconds } from "./format";
 import type { Lens } from "./lens";
-import { hint, hintSpan, nodeButton, prose, section } from "./parts";
+import { hint, hintSpan, later, nodeButton, prose, section } from "./parts";
 import { sourceExcerpt } from "./source";
-import { addressed, isSmall, pageView, statistics, tensorRow, tensorView } from "./tensor-view";
+import {
+  addressed,
+  isSmall,
+  pageView,
+  statistics,
+  tensorGrid,
+  tensorRow,
+  tensorView,
+} from "./tensor-view";
 import type { Edge, NodeFacts, Saved, Summary, TensorAddress, TensorInfo } from "./types";
 
 export function nodePanel(lens: Lens, facts: NodeFacts, host: CallHost): Child[] {
@@ -106,6 +114,10 @@ function savedRow(lens: Lens, facts: NodeFacts, { name, tensor, page }: Saved): 
       page.index.length > 0 && hint(`slice [${page.index.join(", ")}, :, :]`),
       await pageView(lens, page),
     ];
+  if (tensor?.shape.length === 0 && (page || lens.opening.live)) {
+    const badge = later(async () => tensorGrid(page ?? (await source(null))));
+    return tensorRow({ label: name, tensor, badge });
+  }
   const content = page ? stored : () => tensorView(lens, source);
   return tensorRow({ label: name, tensor, content, open: isSmall(tensor) });
 }

@@ -111,7 +111,12 @@ export function scrollWithinPanel(el: HTMLElement): void {
   if (!panel) return;
   const [inner, outer] = [el.getBoundingClientRect(), panel.getBoundingClientRect()];
   const hidden = inner.bottom + 8 - outer.bottom;
-  if (hidden > 0) panel.scrollTop += Math.min(hidden, inner.top - outer.top - 4);
+  if (hidden <= 0) return;
+  // Stops where a line or a block begins, so that the upper edge cuts through no text.
+  const stops = [...panel.querySelectorAll(":scope > *, .al-source > div")]
+    .map((block) => block.getBoundingClientRect().top - outer.top)
+    .filter((top) => top >= hidden);
+  panel.scrollTop += Math.min(...stops, inner.top - outer.top - 4);
 }
 
 /** A row of tabs with the arrow keys that the role promises. */

@@ -56,6 +56,8 @@ export class Picture {
     const handle = svg("rect", { class: "al-handle", x, y, width, height: 22, rx: 10 });
     makeButton(handle, `${title}, open group`, true);
     part.append(handle);
+    // Graphviz draws arrows after clusters, and routes them straight through a title.
+    this.root.append(svg("g", { class: "al-cluster-title" }, [...part.querySelectorAll("text")]));
   }
 
   /** From the outline's coordinates: `getBBox` gives nothing while a cell is out of sight. */

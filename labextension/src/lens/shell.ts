@@ -118,8 +118,9 @@ function paneTabs(lens: Lens, graph: HTMLElement, sheet: HTMLElement): HTMLEleme
   const sheets: Record<string, () => Promise<Child>> = {
     parameters: async () => parameterTable(lens, await lens.request("lens.parameters", {})),
     steps: async () => {
-      const size = { width: Math.max(sheet.clientWidth - 32, 300), height: 260, unit: "step" };
       const all = await lens.request("lens.steps", {});
+      const height = Math.min(Math.max(sheet.clientHeight / all.length - 72, 180), 440);
+      const size = { width: Math.max(sheet.clientWidth - 32, 300), height, unit: "step" };
       return all.map((series) => section(series.title, seriesChart(series, size)));
     },
   };
@@ -133,12 +134,18 @@ function paneTabs(lens: Lens, graph: HTMLElement, sheet: HTMLElement): HTMLEleme
     current = id;
     graph.hidden = id !== "graph";
     sheet.hidden = id === "graph";
+    sheet.dataset.pane = id;
     setChildren(sheet);
     const concealed = () => Promise.resolve(hint("The quiz hides the gradients."));
     if (id !== "graph") void fillWhenReady(sheet, lens.quiz ? concealed : sheets[id]);
   };
+  const list = tabs.length > 1 ? tabList("View", tabs, current, choose) : null;
   lens.on("quiz", () => choose(current));
-  return tabs.length > 1 ? tabList("View", tabs, current, choose) : null;
+  // The plot has the whole body, so it makes way when there is a node to look at.
+  for (const change of ["selection", "step"] as const) {
+    lens.on(change, () => current === "steps" && list?.querySelector("button")?.click());
+  }
+  return list;
 }
 
 function secondGraph(lens: Lens, holder: HTMLElement) {

@@ -21,15 +21,18 @@ export async function tensorPlots(
   if (!lens.kernel) return plainHeatmap(page);
   const plotly = await loadPlotly(lens.page);
   const el = h("div", { class: "al-plot", role: "img", "aria-label": "Heatmap and histogram" });
+  const turned = isColumn(page);
+  const shown = turned ? transposed(page) : page;
   const lifetime = new AbortController();
   let width = 0;
   const draw = async () => {
-    const { data, layout } = figure(page, lens.page.el, width, !pick);
+    const { data, layout } = figure(shown, lens.page.el, width, !pick, turned);
     const plot = await plotly.react(el, data, layout, { displayModeBar: false, showTips: false });
     plot.removeAllListeners("plotly_click");
     plot.on("plotly_click", ({ points: [{ x, y, data }] }) => {
       if (data.type !== "heatmap") return;
-      pick?.(Math.floor(Number(y) / page.block[0]), Math.floor(Number(x) / page.block[1]));
+      const [row, column] = turned ? [x, y] : [y, x];
+      pick?.(Math.floor(Number(row) / page.block[0]), Math.floor(Number(column) / page.block[1]));
     });
   };
   // The plot is drawn once it is in the page and has a width, and dropped when it has left.
@@ -46,9 +49,40 @@ export async function tensorPlots(
   });
   observer.observe(el);
   onThemeChange(lifetime.signal, () => width && void draw());
-  el.style.height = `${mapHeight(page) + (page.histogram && !pick ? HISTOGRAM_HEIGHT : 0)}px`;
+  el.style.height = `${mapHeight(shown) + (page.histogram && !pick ? HISTOGRAM_HEIGHT : 0)}px`;
   const marked = page.summary.nans + page.summary.infs > 0;
-  return h("div", {}, el, marked && hint("Magenta marks NaN and Inf."));
+  const notes = [
+    turned && "Transposed: the rows run across.",
+    marked && "Magenta marks NaN and Inf.",
+  ];
+  return h(
+    "div",
+    {},
+    el,
+    notes.map((note) => note && hint(note)),
+  );
+}
+
+/** Upright, a few long columns would be stretched over the panel's width. */
+function isColumn({
+  values: {
+    shape: [rows, columns],
+  },
+}: TensorPage): boolean {
+  return columns <= 4 && rows > 4 * columns;
+}
+
+function transposed(page: TensorPage): TensorPage {
+  const { values, block } = page;
+  const [rows, columns] = values.shape;
+  const data = values.data.map(
+    (_, at) => values.data[(at % rows) * columns + Math.floor(at / rows)],
+  );
+  return {
+    ...page,
+    values: { ...values, data, shape: [columns, rows] },
+    block: [block[1], block[0]],
+  };
 }
 
 function keepsAspect({ values: { shape } }: TensorPage): boolean {
@@ -66,7 +100,13 @@ function largest({ values }: TensorPage): number {
   return most || 1;
 }
 
-function figure(page: TensorPage, root: HTMLElement, width: number, withHistogram: boolean) {
+function figure(
+  page: TensorPage,
+  root: HTMLElement,
+  width: number,
+  withHistogram: boolean,
+  turned: boolean,
+) {
   const [rows, columns] = page.values.shape;
   const [tall, wide] = page.block;
   const values = Array.from(page.values.data);
@@ -82,21 +122,25 @@ function figure(page: TensorPage, root: HTMLElement, width: number, withHistogra
   const colours = (["--al-negative", "--al-surface", "--al-positive"] as const).map((name) =>
     token(root, name),
   );
+  const place = turned ? "row %{x}, column %{y}" : "row %{y}, column %{x}";
   const data = [
     {
       type: "heatmap",
       ...{ ...cells, z: grid((value) => (isFinite(value) ? value : null)) },
       ...{ zmin: -largest(page), zmax: largest(page) },
       colorscale: colours.map((colour, at) => [at / 2, colour]),
-      colorbar: { thickness: 8, outlinewidth: 0, len: 1 - split, y: 1, yanchor: "top", ypad: 0 },
-      hovertemplate: "row %{y}, column %{x}: %{z:.4~g}<extra></extra>",
+      colorbar: {
+        ...{ thickness: 8, outlinewidth: 0, len: 1 - split, y: 1, yanchor: "top", ypad: 0 },
+        ...{ exponentformat: "e", nticks: mapHeight(page) < 120 ? 3 : 0 },
+      },
+      hovertemplate: `${place}: %{z:.4~g}<extra></extra>`,
     },
     {
       type: "heatmap",
       ...{ ...cells, z: grid((value) => (isFinite(value) ? null : 1)), showscale: false },
       text: faults.length ? grid((value) => (isFinite(value) ? "" : formatNumber(value))) : "",
       colorscale: [0, 1].map((at) => [at, NON_FINITE_COLOUR]),
-      hovertemplate: "row %{y}, column %{x}: %{text}<extra></extra>",
+      hovertemplate: `${place}: %{text}<extra></extra>`,
       visible: faults.length > 0,
     },
     {

@@ -13,6 +13,8 @@ const LEGIBLE = 0.8;
 const READABLE = 0.95;
 const COMFORTABLE = 1.15;
 const MARGIN = 12;
+/** The zoom buttons cover this much of the left edge. */
+const GUTTER = 36;
 const DRAG_PIXELS = 4;
 
 const clamp = (value: number, low: number, high: number) => Math.min(Math.max(value, low), high);
@@ -91,7 +93,7 @@ export class Viewport {
     };
     const { x, y, width, height } = this.content;
     this.moveTo(
-      place(this.frame.clientWidth, x, width, bounds.x + bounds.width / 2),
+      GUTTER + place(this.frame.clientWidth - GUTTER, x, width, bounds.x + bounds.width / 2),
       place(this.frame.clientHeight, y, height, bounds.y + bounds.height / 2),
     );
   }
@@ -103,7 +105,7 @@ export class Viewport {
   }
 
   private fitting(): number {
-    const across = (this.frame.clientWidth - MARGIN) / this.content.width;
+    const across = (this.frame.clientWidth - GUTTER - MARGIN) / this.content.width;
     return Math.min(across, (this.frame.clientHeight - MARGIN) / this.content.height);
   }
 
