@@ -17,6 +17,7 @@ from tests.browser.lab import Notebook, Server, launch_chromium
 from tests.browser.lens import CNN, IMPORTS, trace
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
+MOST_BYTES = 200_000
 
 FINDING = """
 position = (x * scale).long()
@@ -61,10 +62,19 @@ def stepping(lab: Notebook) -> Locator:
     return lens.el
 
 
+def kernel(lab: Notebook) -> Locator:
+    lab.clear()
+    code = 'al.kernel_explorer(32, 4, "bicubic", compare=["bicubic+antialias"])'
+    explorer = lab.run(code).locator(".al-explorer")
+    expect(explorer).to_have_attribute("aria-busy", "false")
+    return explorer
+
+
 PICTURES: dict[str, Callable[[Notebook], Locator]] = {
     "lens": finding,
     "call": call,
     "stepping": stepping,
+    "kernel": kernel,
 }
 
 
@@ -74,7 +84,10 @@ def take(lab: Notebook, name: str) -> None:
     path = IMAGES / f"{name}.png"
     subject.screenshot(path=path, animations="disabled")
     with Image.open(path) as picture:
-        picture.convert("RGB").save(path, optimize=True)
+        opaque = picture.convert("RGB")
+    opaque.save(path, optimize=True)
+    if path.stat().st_size > MOST_BYTES:
+        opaque.quantize(dither=Image.Dither.NONE).save(path, optimize=True)
     print(path)
 
 
@@ -87,7 +100,7 @@ def main(names: list[str]) -> None:
         server = Server(Path(home))
         try:
             lab = Notebook(launch_chromium(playwright), server, device_scale_factor=1.5)
-            lab.page.set_viewport_size({"width": 1280, "height": 1100})
+            lab.page.set_viewport_size({"width": 1280, "height": 1900})
             lab.run(IMPORTS + SET_UP)
             for name in names or PICTURES:
                 take(lab, name)
