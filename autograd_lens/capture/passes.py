@@ -97,6 +97,11 @@ class Watch:
         self._sums.clear()
 
     def stop(self) -> None:
+        if self._pass.error is not None:
+            # The node that raised ran no hook of ours, but its gradient had been sent.
+            for node, (_, _, kept) in self._in_flight.items():
+                if not node.is_leaf and node.output_count == 1:
+                    self._pass.incoming.setdefault(node, (kept,))
         self.remove_hooks()
         ran, location = self._pass.outgoing, self._pass.location
         everything = []

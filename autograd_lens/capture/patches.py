@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import wraps
 from types import FrameType, GeneratorType
 from typing import Any, Protocol
 
@@ -241,6 +242,7 @@ class _FastPathForward:
         if torch.is_grad_enabled() and all(each.requires_grad for each in module.parameters()):
             return forward
 
+        @wraps(forward)
         def opaque(*args: Any, **kwargs: Any) -> Any:
             def run(_: Any, *args: Any, **kwargs: Any) -> Any:
                 return _outside_modes(forward, args, kwargs)

@@ -70,7 +70,7 @@ class _Handle:
         packer = partial(pack)
         (raw if self._position is None else raw[self._position]).register_hooks(packer, unpack)
         by_name = self._owner.metadata.setdefault(_PACKERS, {})
-        by_name.setdefault(self._name, weakref.WeakValueDictionary())[self._position] = packer
+        by_name.setdefault(self._name, {})[self._position] = weakref.ref(packer)
         self._found = None
 
     def _is_freed(self) -> bool:
@@ -81,9 +81,10 @@ class _Handle:
         return False
 
 
-def _packers(grad_fn: Any, name: str) -> Any:
+def _packers(grad_fn: Any, name: str) -> dict[int | None, Any]:
     """By position, the pack hooks with which any trace has taken a saved tensor over."""
-    return grad_fn.metadata.get(_PACKERS, {}).get(name, {})
+    references = grad_fn.metadata.get(_PACKERS, {}).get(name, {})
+    return {position: packer for position, each in references.items() if (packer := each())}
 
 
 @collector_paused  # A finaliser would be mistaken for a hook.

@@ -102,6 +102,9 @@ class Scratch(ExitStack):
         scratch = (value_then(captured[1]) if captured else tensor.detach()).clone()
         self.callback(_point_back, tensor, tensor.data, tensor._version)
         tensor.data = scratch
+        if captured and tensor.is_leaf and tensor.requires_grad != captured[1].requires_grad:
+            self.callback(tensor.requires_grad_, tensor.requires_grad)
+            tensor.requires_grad_(captured[1].requires_grad)
 
 
 def _restore(mapping: dict[str, Any], contents: dict[str, Any]) -> None:

@@ -82,7 +82,7 @@ def cut_draft(
         places += facts.at(rewrap, f"{op_name(rewrap)} starts a new graph")
     places += [each for other in others[:2] for each in cut_places(facts, other.cut)[:1]]
     places.append(facts.loss_place(at.within))
-    drawn = _drawn(at, way)
+    drawn = _drawn(facts, at)
     nodes = [node for each in at.cuts if (node := facts.node_of(each.source))]
     branch = below(nodes, avoid=set(at.within.nodes))
     trip = next((facts.flow.trips[v][0] for v in way if v in facts.flow.trips), None)
@@ -96,16 +96,19 @@ def cut_draft(
     return draft
 
 
-def _drawn(at: Suspect, way: list[Value]) -> dict[Op, list[Value]]:
+def _drawn(facts: Facts, at: Suspect) -> dict[Op, list[Value]]:
     """The calls that make the cut, and those on the value's way back into the graph."""
     drawn: dict[Op, list[Value]] = {}
-    for each in at.cuts[:_MOST_DRAWN]:
-        drawn.setdefault(each.op, []).append(each.source)
-    for earlier, value in zip([at.cut.source, *way], way[:_MOST_DRAWN], strict=False):
-        if value.grad_fn is not None:
+    for cut in at.cuts:
+        if len(drawn) >= _MOST_DRAWN:
             break
-        if value.producer is not None:
-            inputs = drawn.setdefault(value.producer, [])
-            if earlier not in inputs:
-                inputs.append(earlier)
+        drawn.setdefault(cut.op, []).append(cut.source)
+        way = way_from(cut.result, facts.upstream(at.within))
+        for earlier, value in zip([cut.source, *way], way[:_MOST_DRAWN], strict=False):
+            if value.grad_fn is not None:
+                break
+            if value.producer is not None:
+                inputs = drawn.setdefault(value.producer, [])
+                if earlier not in inputs:
+                    inputs.append(earlier)
     return drawn

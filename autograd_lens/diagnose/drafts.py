@@ -14,7 +14,7 @@ from autograd_lens.capture.recording import Recording
 from autograd_lens.graph.findings import Kind, Place, Severity
 from autograd_lens.graph.records import Location
 
-UNCHECKED = "Only `verify()` checks the hand-written backward of"
+UNCHECKED = "Call `verify()` to check the hand-written backward of"
 _SPOKEN = {
     **dict.fromkeys(("gt", "ge", "lt", "le", "eq", "ne"), "a comparison"),
     "setitem": "the assignment",

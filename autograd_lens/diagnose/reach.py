@@ -69,6 +69,9 @@ def why(graph: Graph, findings: list[Finding], node_id: int) -> str:
     if state == "ok":
         norm = max(each.norm for each in node.incoming if each is not None)
         return f"Yes. A gradient of norm {norm:.3g} arrives here. {cause}".strip()
+    sent = (e for each in graph.nodes for e in each.inputs if e.target == node_id)
+    if state == "none" and any(edge.state == "ok" for edge in sent):
+        return f"A gradient was sent here, but the pass ended before this node ran. {cause}".strip()
     opening = {
         "none": "No.",
         "zero": "Only zeros arrive here.",

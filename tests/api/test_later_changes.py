@@ -99,6 +99,11 @@ def test_a_reentrant_checkpoint_runs_its_modules_as_they_were():
         y.sum().backward()
     block[1].negative_slope, block[2] = 0.9, nn.Sigmoid()
     assert torch.equal(t.node(y).call()[0], x.grad)
+    block.requires_grad_(False)
+    stepper = t.stepper()
+    stepper.run()
+    assert torch.equal(stepper.grad("block.0.weight"), block[0].weight.grad)
+    assert not block[0].weight.requires_grad
     assert block[1].negative_slope == 0.9 and isinstance(block[2], nn.Sigmoid)
 
 

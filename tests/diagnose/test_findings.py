@@ -218,3 +218,25 @@ def test_verify_leaves_the_state_of_a_custom_function_alone():
         Counting.apply(torch.ones(2, requires_grad=True)).sum().backward()
     assert trace.verify() == []
     assert calls.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("uses", [1, 2])
+def test_a_node_that_raised_is_not_said_to_get_no_gradient(traced, uses):
+    trace = traced(f"""
+        hidden = torch.ones(2, requires_grad=True).sigmoid()
+        loss = sum(hidden.sum() for _ in range({uses}))
+        hidden += 1
+        loss.backward()
+    """)
+    assert trace.why("SigmoidBackward0").startswith(("Yes", "A gradient was sent here"))
+
+
+def test_every_cut_that_is_drawn_leads_on_to_the_loss(traced):
+    trace = traced("""
+        w = torch.randn(4, requires_grad=True)
+        torch.stack([w[i].long().abs() for i in range(4)]).float().sum().backward()
+    """)
+    nodes = trace._graph.nodes
+    used = {edge.target for node in nodes for edge in node.side_inputs}
+    casts = {node.id for node in nodes if node.name == "long"}
+    assert len(casts) == 4 and casts <= used

@@ -19,15 +19,18 @@ def idle_step(facts: Facts) -> Iterator[Draft]:
         if step.held & fed:
             continue
         leaves = [leaf for leaf in moved if id(leaf.tensor) in step.held]
+        starved = [leaf for leaf in facts.starved if id(leaf.tensor) in step.held]
+        # Tensors that still belong to a model are unused, which is another rule's story.
+        is_stale = not (fed or facts.explained or any(leaf.module for leaf in starved))
         if leaves and not facts.recording.steps:
             why = f"no backward pass gives {listing(leaves)} one"
             fix = "Call `loss.backward()`, with its parentheses, before the step."
         elif leaves and step.after in backwards:
             why = f"that of {listing(leaves)} was cleared after the backward pass"
             fix = "Call `zero_grad()` before `backward()` or after the step, not between them."
-        elif step.after in backwards and not fed and not facts.explained:
+        elif step.after in backwards and is_stale:
             leaves = moved
-            facts.explained.update(each for each in facts.starved if id(each.tensor) in step.held)
+            facts.explained.update(starved)
             why = f"the optimizer holds other tensors than {listing(leaves)}"
             fix = "Make the optimizer after the model, from the parameters that are trained."
         else:
