@@ -59,11 +59,6 @@ class ViewWidget(anywidget.AnyWidget):
         """What a saved notebook shows in place of the widget."""
         raise NotImplementedError
 
-    def notify(self, event: str, value: object = None) -> None:
-        """Tell the open views of something at once, also in the middle of a request."""
-        encoded, buffers = encode(value)
-        self.send({"event": event, "value": encoded}, buffers)
-
     def _answer(self, _widget: object, message: object, _buffers: object) -> None:
         if isinstance(message, dict) and "request" in message:
             self.send(*answer(self, message))

@@ -49,8 +49,6 @@ export interface ViewContext extends Page {
   get<Value>(trait: string): Value;
   set(trait: string, value: unknown): void;
   onChange(trait: string, listener: () => void): void;
-  /** Listens to the widget's `notify`. */
-  onEvent<Value>(event: string, listener: (value: Value) => void): void;
   /** Renders another widget, named as `anywidget:<model id>`, until the signal aborts. */
   embed(reference: string, el: HTMLElement, signal: AbortSignal): Promise<void>;
   /** Calls the listener now and at every change. */

@@ -55,10 +55,6 @@ function createContext(props: Props, detached: boolean): ViewContext {
       if (connection.alive) model.save_changes();
     },
     onChange: (trait, listener) => connection.listen(`change:${trait}`, () => listener()),
-    onEvent: (event, listener) =>
-      connection.listen("msg:custom", (sent: Record<string, unknown>, buffers: Buffer[]) => {
-        if (sent.event === event) listener(decode(sent.value, buffers) as never);
-      }),
     async embed(reference, target, until) {
       const widget = await props.host.getWidget(reference);
       await widget.render({ el: target, signal: AbortSignal.any([signal, until]) });
