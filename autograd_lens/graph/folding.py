@@ -192,8 +192,8 @@ class Folding:
             children = [group.children[index]] if repeat else group.children
             added = 1 if repeat else len(children) - 1
             # A first view is of no use while one box hides nearly everything.
-            fits = shown == 1 or (shown + added <= 2 * room and shown < room // 2)
-            dominant = 2 * group.size > root.size and fits
+            share = 0.5 if shown < room // 2 else 0.9
+            dominant = group.size > share * root.size and (shown == 1 or shown + added <= 2 * room)
             # A frame takes about as much room as a box.
             added += not everything and group is not root and group.kind != "repetition"
             worthwhile = everything or group.kind == "repetition" or 8 * group.size > root.size
