@@ -50,16 +50,20 @@ class Sandbox(LensMode):
         traits = traits_of(func)
         if traits.role is Role.BACKWARD and traits.name == "backward" and self._inner_backward:
             return self._backward(self._inner_backward, args[0], kwargs)
-        if traits.name == "set_grad" and id(args[0]) not in self._made:
+        if traits.role is Role.BACKWARD:
+            # It may go through a graph from the forward pass, which the user still needs.
+            kwargs = {**kwargs, "retain_graph": True}
+        if traits.role is Role.GRAD_WRITE and id(args[0]) not in self._made:
             self._scratch.callback(setattr, args[0], "grad", args[0].grad)
         self._protect_running_modules()
         if isinstance(generator := kwargs.get("generator"), Generator):
             self._scratch.callback(generator.set_state, generator.get_state())
-        if traits.role is not Role.METADATA:
+        touches_values = traits.role not in (Role.METADATA, Role.GRAD_WRITE)
+        if touches_values:
             self.protect(tensors_in([*args, *kwargs.values()]))
         result = func(*args, **kwargs)
         is_users = traits.role is Role.GRAD_READ and id(args[0]) not in self._made
-        if traits.role is not Role.METADATA and not is_users:
+        if touches_values and not is_users:
             self.adopt([each for each in tensors_in(result) if id(each) not in self._found])
         return result
 

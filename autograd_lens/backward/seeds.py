@@ -16,7 +16,11 @@ def filled(slot: Expected, number: float) -> Tensor:
 
 
 def ones_for(node: LiveNode) -> tuple[Tensor | None, ...]:
-    return tuple(None if slot is None else filled(slot, 1) for slot in node.expected)
+    slots = list(node.expected)
+    if "BackwardBackward" in node.name and any(slot and slot.shape for slot in slots):
+        # A result that the first backward skipped is listed as a scalar.
+        slots = [slot if slot and slot.shape else None for slot in slots]
+    return tuple(None if slot is None else filled(slot, 1) for slot in slots)
 
 
 def check_gradients(node: LiveNode, gradients: Sequence[object]) -> None:

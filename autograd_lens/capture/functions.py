@@ -16,6 +16,7 @@ class Role(Enum):
     BACKWARD = auto()
     GRAD_MODE = auto()
     GRAD_READ = auto()
+    GRAD_WRITE = auto()
 
 
 class Traits(NamedTuple):
@@ -34,7 +35,7 @@ _METADATA = _names(
     "size dim ndimension numel nelement stride storage_offset element_size data_ptr get_device "
     "is_contiguous is_floating_point is_complex is_inference __len__ __repr__ __format__ __hash__ "
     "__dir__ untyped_storage storage register_hook register_post_accumulate_grad_hook retain_grad "
-    "_is_view has_names set_grad"
+    "_is_view has_names"
 )
 _TENSOR_PROPERTIES = _names("data T mT H mH real imag")
 _ESCAPES = _names(
@@ -71,6 +72,8 @@ def traits_of(func: Any) -> Traits:
         name = "set_" + _property_name(func)
     if name in _METADATA:
         role = Role.METADATA
+    elif name == "set_grad":
+        role = Role.GRAD_WRITE
     elif name in _ESCAPES:
         role = Role.ESCAPE
     elif name == "_set_grad_enabled":

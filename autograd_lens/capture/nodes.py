@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -165,13 +165,16 @@ class LiveNode:
             if each.holder is not None and each.holder.original is None:
                 self.spent, self.spent_at = True, each.holder.spent_at
         if self.is_custom:
-            self.attributes = copy_tensors(dict(vars(self.grad_fn)))
+            self.attributes = copy_tensors(dict(vars(self.grad_fn)), self._input_leaves())
         return self.saved
 
     def release(self) -> None:
         for each in self.saved or ():
             each.release()
         self.attributes = self.witness = None
+
+    def _input_leaves(self) -> set[int]:
+        return {id(target.variable) for target, _ in self.edges if target and target.is_leaf}
 
     def _device(self) -> torch.device:
         """For torch versions whose metadata lacks the device."""
@@ -188,21 +191,22 @@ def _is_retainable(name: str) -> bool:
     return not any(mark in name for mark in _UNRETAINABLE)
 
 
-def copy_tensors(thing: Any) -> Any:
+def copy_tensors(thing: Any, inputs: Container[int] = ()) -> Any:
     """``thing`` with a copy of each tensor and array in its plain containers."""
     if isinstance(thing, Tensor):
-        # A tensor with a history may be the end of an inner graph that backward will walk.
-        return thing if thing.grad_fn is not None else thing.detach().clone()
+        # Other tensors that need a gradient may belong to an inner graph that backward will walk.
+        is_outer = id(thing) in inputs or isinstance(thing, torch.nn.Parameter)
+        return thing if thing.requires_grad and not is_outer else thing.detach().clone()
     if type(thing) in (list, tuple):
-        return type(thing)(copy_tensors(each) for each in thing)
+        return type(thing)(copy_tensors(each, inputs) for each in thing)
     if type(thing) is dict:
-        return {key: copy_tensors(each) for key, each in thing.items()}
+        return {key: copy_tensors(each, inputs) for key, each in thing.items()}
     if type(thing).__module__ == "numpy" and hasattr(thing, "__array_interface__"):
         return thing.copy(order="K")
     is_record = dataclasses.is_dataclass(type(thing)) and not callable(thing)
     if (is_record or type(thing) is SimpleNamespace) and hasattr(thing, "__dict__"):
         twin = copy.copy(thing)
-        vars(twin).update(copy_tensors(vars(thing)))
+        vars(twin).update(copy_tensors(vars(thing), inputs))
         return twin
     return thing
 

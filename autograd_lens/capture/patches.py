@@ -14,7 +14,11 @@ from typing import Any, Protocol
 
 import torch
 from torch import nn
-from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from autograd_lens.capture.compiled import watch_compiled_calls
 from autograd_lens.capture.function_calls import watch_function_calls
@@ -217,6 +221,8 @@ def _patch_all() -> None:
                 listener.module_added(frame, module)
         log_usage_once(event)
 
+    # A step may clear the gradients that it uses, or compute them itself through a closure.
+    _undo.callback(register_optimizer_step_pre_hook(stepped).remove)
     _undo.callback(register_optimizer_step_post_hook(stepped).remove)
     _undo.enter_context(backward_reaches_modes())
     _replace(torch._C, "_log_api_usage_once", log_usage)

@@ -45,7 +45,7 @@ _TRANSFORM_NOTE = (
 _COMPILE_NOTE = "The inside of code run by torch.compile is not recorded: each call is one step."
 # Looking up an enum's member costs as much as a function call, and every operation needs several.
 _COMPUTE, _METADATA, _BACKWARD = Role.COMPUTE, Role.METADATA, Role.BACKWARD
-_GRAD_MODE = Role.GRAD_MODE
+_GRAD_MODE, _GRAD_WRITE = Role.GRAD_MODE, Role.GRAD_WRITE
 
 
 class Recorder(LensMode):
@@ -104,6 +104,9 @@ class Recorder(LensMode):
         if role is _GRAD_MODE:
             self._guarded(self._switches.grad_mode, frame, *args)
             return func(*args, **kwargs)
+        if role is _GRAD_WRITE:
+            self._guarded(self._recording.note_assigned, *args)
+            return relay(func, args, kwargs)
         return self._record(frame, site, traits, func, func, relay, args, kwargs)
 
     def hidden_call(

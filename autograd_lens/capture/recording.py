@@ -95,9 +95,14 @@ class Recording:
         step.held = set(map(id, tensors))
         step.after = self.passes[-1] if self.passes else None
         gradients = (each.grad for each in tensors if each.is_leaf and each.grad is not None)
-        step.is_fed = step.is_fed or not all(
-            has_values(each) and summary_of(each).state == "zero" for each in gradients
-        )
+        step.is_fed = step.is_fed or not all(map(_is_zero, gradients))
+
+    def note_assigned(self, tensor: Tensor, gradient: object) -> None:
+        """A ``.grad`` that is set by hand counts as much as one from a backward pass."""
+        if isinstance(gradient, Tensor) and not _is_zero(gradient):
+            leaf = self.values.current(tensor).leaf
+            if leaf is not None:
+                leaf.reached = leaf.moved = True
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
@@ -198,3 +203,7 @@ class Recording:
         self.values.by_id.clear()
         self.called_modules.clear()
         vars(self).clear()
+
+
+def _is_zero(gradient: Tensor) -> bool:
+    return has_values(gradient) and summary_of(gradient).state == "zero"

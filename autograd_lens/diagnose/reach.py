@@ -17,6 +17,8 @@ def verdict(graph: Graph, findings: list[Finding]) -> str:
         return f"Found {' and '.join(alarms)}."
     if any("incomplete" in note for note in graph.notes):
         return "The trace is incomplete, so the lens cannot say whether the gradients are healthy."
+    if not graph.error and {each.kind for each in graph.passes if each.error} == {"lens"}:
+        return "The lens could not finish a backward pass of its own, so it cannot judge this one."
     if graph.error or any(each.error for each in graph.passes):
         return "The code raised an error, for which the lens found no cause in the gradients."
     leaves = [node for node in graph.nodes if node.kind == "leaf"]

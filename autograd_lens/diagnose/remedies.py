@@ -36,6 +36,10 @@ _FIXES = {
     ("cross_entropy", "nll_loss"): (
         "Check that not every label is ignored, and that no label's score is -inf."
     ),
+    ("kl_div",): (
+        "Its target holds probabilities and its input their logarithms. For a target of "
+        "logarithms, pass `log_target=True`."
+    ),
     ("ctc_loss",): (
         "A target that is longer than its input cannot be aligned: check the lengths, "
         "or pass `zero_infinity=True`."

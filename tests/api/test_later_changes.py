@@ -157,3 +157,20 @@ def test_a_foreach_node_keeps_its_values_and_is_freed_as_ever():
     assert [each.tolist() for each in t.node(product).call()] == [[3, 4], [1, 2]]
     with pytest.raises(RuntimeError, match="second time"):
         loss.backward()
+
+
+def test_an_inner_graph_on_the_context_can_be_walked_and_stays_for_the_user():
+    def forward(ctx, x):
+        with torch.enable_grad():
+            ctx.x = x.detach().requires_grad_()
+            ctx.y = ctx.x.sin()
+        return ctx.y.detach()
+
+    x = leaf()
+    with al.trace() as t:
+        y = function(forward, lambda ctx, grad: torch.autograd.grad(ctx.y, ctx.x, grad))(x)
+        loss = y.sum()
+    assert t.report().startswith("Healthy")
+    assert torch.equal(t.node(y).call()[0], x.cos())
+    loss.backward()
+    assert torch.equal(x.grad, x.cos())

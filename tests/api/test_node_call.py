@@ -187,3 +187,12 @@ def test_a_gradient_that_does_not_fit_never_reaches_torch(gradients, words):
     t = al.explore(F.layer_norm(torch.randn(2, 3, requires_grad=True), (3,)))
     with pytest.raises(al.LensError, match=words):
         t.nodes[0].call(*gradients)
+
+
+def test_the_default_gradient_leaves_out_results_that_a_first_backward_skipped():
+    x = torch.randn(5, 3, requires_grad=True)
+    with al.trace() as t:
+        (slope,) = torch.autograd.grad(nn.BatchNorm1d(3)(x).sin().sum(), x, create_graph=True)
+        slope.square().sum().backward()
+    node = t.node("NativeBatchNormBackwardBackward0")
+    torch.testing.assert_close(node.call(), node.call(torch.ones(5, 3), None, None))

@@ -12,7 +12,7 @@ import autograd_lens as al
 
 def installed():
     """Everything that a tracer could patch or leave behind."""
-    hooks = torch.nn.modules.module
+    hooks, optimizers = torch.nn.modules.module, sys.modules["torch.optim.optimizer"]
     function = torch.autograd.Function
     owners = (torch.Tensor, torch.nn.Module, torch.nn.Parameter, type(function), *function.__mro__)
     return {
@@ -22,7 +22,8 @@ def installed():
             dict(hooks._global_forward_hooks),
             dict(hooks._global_forward_pre_hooks),
             dict(hooks._global_backward_hooks),
-            dict(sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks),
+            dict(optimizers._global_optimizer_pre_hooks),
+            dict(optimizers._global_optimizer_post_hooks),
         ],
         "classes": [dict(vars(owner)) for owner in owners],
         "entry points": (torch.autograd.backward, torch.autograd.grad, torch.from_numpy),

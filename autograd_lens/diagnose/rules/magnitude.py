@@ -24,6 +24,11 @@ _FIXES = {
     "exploding": "Shorten the chain by detaching every few steps, or start with smaller weights. "
     "`clip_grad_norm_` bounds the step, but does not mend its direction.",
 }
+_PRODUCTS = ("Mul", "Mm", "Bmm", "Mv", "Addmm", "Convolution")
+_PRODUCT_FIX = (
+    "The other factor of this product is far from 1 in size: normalise the data, and start "
+    "weights at a scale of `fan_in ** -0.5`."
+)
 _SINGLE_FIXES = {
     "vanishing": "Bring its input into the range where it is steep, or work with logits or logs.",
     "exploding": "Keep its input out of the range where it is steep: normalise or clamp it, "
@@ -99,6 +104,8 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
         f"on its way to {listing(leaves)}."
     )
     fix = (_SINGLE_FIXES if single else _FIXES)[kind]
+    if single and culprits[0].name.startswith(_PRODUCTS):
+        fix = _PRODUCT_FIX
     places = _places(facts, culprits)
     return Draft(kind, "warning", message, fix, places, leaves, culprits[0], [*reversed(chain)])
 
