@@ -95,7 +95,7 @@ def test_a_program_inside_a_function_gets_the_same_findings(name, traced):
 
 # A case, a phrase of the fix that the lens suggests, and that fix as an edit.
 FIXES = [
-    ("unscaled_shared_weight", "fan_in ** -0.5", "randn(32, 32)", "randn(32, 32).div(32**0.5)"),
+    ("timestamps_as_a_feature", "normalise the data", "seconds @", "(seconds - 1.7e9) / 1e6 @"),
     ("kl_target_of_logarithms", "log_target=True", "reduction=", "log_target=True, reduction="),
     ("backward_without_parentheses", "parentheses", "loss.backward", "loss.backward()"),
     ("gradients_cleared_before_the_step", "zero_grad", "opt.zero_grad(set_to_none=False)", "pass"),
