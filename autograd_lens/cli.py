@@ -70,10 +70,11 @@ def _check(options: argparse.Namespace, words: list[str]) -> int:
     split = after.index("--") if "--" in after else len(after)
     arguments = [each for each in after[:split] if each not in _CHECK_FLAGS] + after[split + 1 :]
     as_json = options.json or "--json" in after[:split]
+    verify = options.verify or "--verify" in after[:split]
     # The script may replace or close sys.stdout.
     encoding = sys.stdout.encoding or "utf-8"
     with open(os.dup(1), "w", encoding=encoding, errors="backslashreplace") as output:
-        trace = _run(options, arguments, as_json, verify="--verify" in after[:split])
+        trace = _run(options.script, arguments, as_json, verify)
         print(json.dumps(_as_data(trace), indent=2) if as_json else trace.report(), file=output)
     if as_json:
         atexit.register(os.dup2, 2, 1)  # It runs before the script's own exit handlers.
@@ -81,13 +82,13 @@ def _check(options: argparse.Namespace, words: list[str]) -> int:
     return int(trace.error is not None or alarms)
 
 
-def _run(options: argparse.Namespace, arguments: list[str], as_json: bool, verify: bool) -> Trace:
+def _run(script: str, arguments: list[str], as_json: bool, verify: bool) -> Trace:
     stream = sys.stdout
     with ExitStack() as stack:
         if as_json:
             stack.enter_context(_output_to_stderr())
-        trace = trace_script(options.script, arguments)
-        if options.verify or verify:
+        trace = trace_script(script, arguments)
+        if verify:
             trace.verify()
         _ = trace.findings  # Working them out may run the script's own backward code.
     _flush(stream)

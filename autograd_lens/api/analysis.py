@@ -31,13 +31,8 @@ class Analysis:
     @collector_paused
     def findings(self) -> list[Finding]:
         with neutral_modes(grad=False):
-            return self._with_sources(self.diagnosis.findings(self.description))
+            return self.diagnosis.findings(self.description)
 
     def verify(self) -> None:
         with neutral_modes(grad=False):
-            self.findings = self._with_sources(self.diagnosis.verify(self.description))
-
-    def _with_sources(self, findings: list[Finding]) -> list[Finding]:
-        places = [place for each in findings for place in (each.location, *each.related)]
-        self.description.add_sources(places)
-        return findings
+            self.findings = self.diagnosis.verify(self.description)

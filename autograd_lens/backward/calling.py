@@ -175,9 +175,10 @@ def _user_code(node: LiveNode, own: list[Tensor]) -> Iterator[Sandbox | None]:
     with random_state_restored(devices), warnings.catch_warnings(action="ignore"):
         if node.is_retainable:
             with sandboxed(node.op.setting if node.op else None, own, _inner_backward) as sandbox:
-                # A kernel of the user's may write into a saved tensor where no mode sees it.
-                originals = [each.original for each in node.saved or () if each.holder is None]
-                sandbox.protect(tensors_in(originals if node.is_custom else []))
+                if node.is_custom:
+                    # A kernel of the user's may write into a saved tensor where no mode sees it.
+                    originals = [each.original for each in node.saved or () if each.holder is None]
+                    sandbox.protect(tensors_in(originals))
                 yield sandbox
         else:
             yield None  # Compiled code, which would be compiled anew under a mode.

@@ -10,7 +10,7 @@ from torch import Tensor
 from autograd_lens.backward.calling import Outcome, Tensors, run_node
 from autograd_lens.backward.ordering import Start, propagate
 from autograd_lens.backward.rerun import agrees
-from autograd_lens.capture.keeping import Budget
+from autograd_lens.capture.keeping import Budget, copies_of, is_whole
 from autograd_lens.capture.nodes import Gradients, LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.errors import LensError, UnavailableError
@@ -54,30 +54,22 @@ def run_own_pass(own: Pass) -> None:
 def gradients_of(recorded: Pass, node: LiveNode) -> tuple[Tensors, Tensors]:
     """The gradients that really entered and left a node. They must not be written to."""
     records = recorded.incoming.get(node, ()), recorded.outgoing.get(node, ())
-    if all(_is_whole(each) for each in records):
-        return _copies(records[0]), _copies(records[1])
+    if all(is_whole(each) for each in records):
+        return copies_of(records[0]), copies_of(records[1])
 
     def run(current: LiveNode, incoming: Tensors) -> Outcome:
         # What was kept includes the work of the user's hooks, so it comes first.
         arrived, sent = recorded.incoming.get(current), recorded.outgoing.get(current)
-        if current is not node and not current.side_edges and (sent is None or _is_whole(sent)):
-            return Outcome(_copies(sent) if sent else (None,) * len(current.edges), [])
-        return run_node(current, _copies(arrived) if arrived and _is_whole(arrived) else incoming)
+        if current is not node and not current.side_edges and (sent is None or is_whole(sent)):
+            return Outcome(copies_of(sent) if sent else (None,) * len(current.edges), [])
+        return run_node(current, copies_of(arrived) if arrived and is_whole(arrived) else incoming)
 
-    if _is_whole(records[0]):
-        found = _copies(records[0]), run_node(node, _copies(records[0])).gradients
+    if is_whole(records[0]):
+        found = copies_of(records[0]), run_node(node, copies_of(records[0])).gradients
     else:
         steps = propagate(starts_of(recorded), run)
         found = next((arrived, out.gradients) for each, arrived, out in steps if each is node)
     return _confirmed(node, records[0], found[0]), _confirmed(node, records[1], found[1])
-
-
-def _is_whole(gradients: Gradients) -> bool:
-    return all(each is None or each.copy is not None for each in gradients)
-
-
-def _copies(gradients: Gradients) -> Tensors:
-    return tuple(None if each is None else each.copy for each in gradients)
 
 
 def _confirmed(node: LiveNode, records: Gradients, recomputed: Tensors) -> Tensors:

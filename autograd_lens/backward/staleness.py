@@ -15,6 +15,7 @@ from torch import Tensor
 
 from autograd_lens.backward.comparing import same_but_for_rounding
 from autograd_lens.backward.rerun import matches_record
+from autograd_lens.capture.keeping import copies_of, is_whole
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.scratch import neutral_modes, random_state_restored
 from autograd_lens.errors import UnavailableError
@@ -39,8 +40,8 @@ def confirm_unchanged(
         is_real = len(given) == len(arrived) and all(map(matches_record, arrived, given))
         if is_real and repeats(results):
             return
-        if all(kept is None or kept.copy is not None for kept in arrived):
-            given = [kept.copy if kept else None for kept in arrived]
+        if is_whole(arrived):
+            given = copies_of(arrived)
             results = run(given)
         elif not is_real:
             return

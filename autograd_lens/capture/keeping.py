@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -74,6 +74,15 @@ class Kept:
 
 UNREADABLE = Kept(None)
 FORGOTTEN = Kept(None)
+
+
+def is_whole(records: Iterable[Kept | None]) -> bool:
+    """Whether each tensor was copied, and not only measured."""
+    return all(each is None or each.copy is not None for each in records)
+
+
+def copies_of(records: Iterable[Kept | None]) -> tuple[Tensor | None, ...]:
+    return tuple(None if each is None else each.copy for each in records)
 
 
 class Budget:

@@ -15,7 +15,7 @@ def verdict(graph: Graph, findings: list[Finding]) -> str:
     alarms = [_count(counts[each], each) for each in ("error", "warning") if counts[each]]
     if alarms:
         return f"Found {' and '.join(alarms)}."
-    if any("incomplete" in note for note in graph.notes):
+    if _is_incomplete(graph):
         return "The trace is incomplete, so the lens cannot say whether the gradients are healthy."
     if not graph.error and {each.kind for each in graph.passes if each.error} == {"lens"}:
         return "The lens could not finish a backward pass of its own, so it cannot judge this one."
@@ -54,7 +54,11 @@ def verdict(graph: Graph, findings: list[Finding]) -> str:
 
 def is_undecided(graph: Graph, findings: list[Finding]) -> bool:
     """Whether something is amiss that no finding accounts for."""
-    return any("incomplete" in note for note in graph.notes) or _has_stray_nan(graph, findings)
+    return _is_incomplete(graph) or _has_stray_nan(graph, findings)
+
+
+def _is_incomplete(graph: Graph) -> bool:
+    return any("incomplete" in note for note in graph.notes)
 
 
 def _has_stray_nan(graph: Graph, findings: list[Finding]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -155,18 +155,11 @@ def respond(node: LiveNode, gradients: list[Tensor | None]) -> tuple[Tensor | No
         return (None,) * len(node.edges)
 
 
-def targets_of(node: LiveNode) -> Iterator[LiveNode]:
-    for target, _ in node.edges:
-        if target is not None:
-            yield target
-    yield from node.side_edges
-
-
 def below(starts: Iterable[LiveNode], avoid: set[LiveNode] | None = None) -> list[LiveNode]:
     found = dict.fromkeys(node for node in starts if not avoid or node not in avoid)
     waiting = list(found)
     while waiting:
-        for target in targets_of(waiting.pop()):
+        for target in waiting.pop().targets:
             if target not in found and not (avoid and target in avoid):
                 found[target] = None
                 waiting.append(target)
@@ -176,11 +169,11 @@ def below(starts: Iterable[LiveNode], avoid: set[LiveNode] | None = None) -> lis
 def in_backward_order(nodes: list[LiveNode]) -> list[LiveNode]:
     waiting_for = dict.fromkeys(nodes, 0)
     for node in nodes:
-        for target in targets_of(node):
+        for target in node.targets:
             waiting_for[target] = waiting_for.get(target, 0) + 1
     order = [node for node in nodes if not waiting_for[node]]
     for node in order:
-        for target in targets_of(node):
+        for target in node.targets:
             waiting_for[target] -= 1
             if not waiting_for[target]:
                 order.append(target)

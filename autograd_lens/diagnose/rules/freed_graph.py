@@ -9,7 +9,7 @@ from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, op_name, place, value_name
 from autograd_lens.diagnose.facts import Facts
-from autograd_lens.diagnose.signal import below, in_backward_order, targets_of
+from autograd_lens.diagnose.signal import below, in_backward_order
 
 
 def freed_graph(facts: Facts) -> Iterator[Draft]:
@@ -33,7 +33,7 @@ def _draft(facts: Facts, second: Pass) -> Draft:
     harmful = set(stuck)
     order = in_backward_order(second.nodes)
     for node in reversed(order):
-        if any(target in harmful for target in targets_of(node)):
+        if any(target in harmful for target in node.targets):
             harmful.add(node)
     top = next((node for node in order if node in shared and node in harmful), None)
     again = facts.pass_place(second, "second backward")
@@ -55,7 +55,7 @@ def _draft(facts: Facts, second: Pass) -> Draft:
             f"The graph behind {name} was freed by an earlier backward pass, "
             "and this loss uses it again."
         )
-        users = [node for node in order if top in targets_of(node)]
+        users = [node for node in order if top in node.targets]
         used = facts.at(users[-1].op, "used again here")
         if freed_at == second.location:
             fix = (
@@ -68,7 +68,7 @@ def _draft(facts: Facts, second: Pass) -> Draft:
                 "Give the first loss a `.detach()`ed copy if it should not train that part; "
                 "otherwise add the losses and call `backward` once."
             )
-            before = [node for node in first.nodes if top in targets_of(node)] if first else []
+            before = [node for node in first.nodes if top in node.targets] if first else []
             early = facts.at(before[0].op, "first used here")[:1] if before else []
             places = [*built[:1], freed, *early, again, *used[:1]]
     leaves = [node.leaf for node in part if node.leaf]

@@ -11,7 +11,7 @@ from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, listing, op_name, place
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.runaway import HUGE, RUNAWAY_FIX, runaway_until
-from autograd_lens.diagnose.signal import Signal, is_opaque, targets_of
+from autograd_lens.diagnose.signal import Signal, is_opaque
 from autograd_lens.graph.findings import Kind, Place
 
 _ORDERS = 5.0
@@ -123,7 +123,7 @@ def _starving(
     """
     largest_below: dict[LiveNode, float] = {}
     for node in reversed(signal.order):
-        inner = [each for each in targets_of(node) if not each.is_leaf and each in signal.alive]
+        inner = [each for each in node.targets if not each.is_leaf and each in signal.alive]
         norms = (max(signal.norms[each], largest_below[each]) for each in inner)
         largest_below[node] = max(norms, default=0.0)
     steepest: dict[LiveNode, float] = {}

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import torch
 
 from autograd_lens.capture.flow import Op, Value
+from autograd_lens.capture.keeping import copies_of, is_whole
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.bad_values import (
@@ -54,13 +55,17 @@ def non_finite(facts: Facts) -> Iterator[Draft]:
 
 def _placed_in_loop(facts: Facts, within: Pass, draft: Draft) -> Draft:
     clause = draft.message.removesuffix(".")
-    draft.message = f"In step {within.step}, {clause[0].lower()}{clause[1:]}."
+    draft.message = f"In step {within.step}, {_continued(clause)}."
     if runaway := runaway_until(facts, within):
         draft.message = f"{draft.message[:-1]}, after {runaway.growth}."
         draft.places[1:1] = runaway.updates
-        known = "" if draft.fix == _UNKNOWN else f" Or: {draft.fix[0].lower()}{draft.fix[1:]}"
+        known = "" if draft.fix == _UNKNOWN else f" Or: {_continued(draft.fix)}"
         draft.fix = RUNAWAY_FIX + known
     return draft
+
+
+def _continued(sentence: str) -> str:
+    return sentence[0].lower() + sentence[1:]
 
 
 def _forward(facts: Facts, within: Pass) -> Draft | None:
@@ -133,7 +138,7 @@ def _backward(facts: Facts, within: Pass) -> Draft | None:
         places += facts.at(mask, "left out here")[:1]
         fix = (computed and remedy(born.producer)) or _BEFORE
         if computed and mask is not None and base_name(mask) == "where":
-            fix = f"{_GUARD} Or: {fix[0].lower()}{fix[1:]}"
+            fix = f"{_GUARD} Or: {_continued(fix)}"
     else:
         message = f"The backward of {call} makes {faults_in(kept)}{inputs_at(op, kept)}{reaches}."
         places += input_places(facts, op)
@@ -176,9 +181,9 @@ def _is_scaler_overflow(facts: Facts, within: Pass, node: LiveNode) -> bool:
     ):
         return False
     arrived = within.incoming.get(node, ())
-    if any_bad(arrived) or any(each and each.copy is None for each in arrived):
+    if any_bad(arrived) or not is_whole(arrived):
         return not any(each and each.summary and each.summary.nans for each in arrived)
-    smaller = [None if each is None or each.copy is None else each.copy / 4096 for each in arrived]
+    smaller = [None if each is None else each / 4096 for each in copies_of(arrived)]
     return all(each is None or each.isfinite().all() for each in respond(node, smaller))
 
 
