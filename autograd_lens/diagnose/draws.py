@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 from autograd_lens.capture.flow import Value
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.facts import Facts
-from autograd_lens.diagnose.flow import Cut
+from autograd_lens.diagnose.flow import Cut, is_all_zero
+from autograd_lens.diagnose.terms import base_name
 
 _FLAT_NODES = ("NormalBackward", "BernoulliBackward", "PoissonBackward")
+_UNIFORM = frozenset({"rand", "rand_like"})
+_LEAST_CHANCE = 1e-6
 
 
 def flat_draws(value: Value) -> list[Cut]:
@@ -32,3 +37,30 @@ def is_decoded(facts: Facts, draw: Cut, within: Pass) -> bool:
     beside = [v for op in joins for v in op.sources if v.requires_grad and v not in plain]
     makers = set(flow.leaves_below([draw.source]))
     return bool(joins) and makers.isdisjoint(flow.leaves_below(beside))
+
+
+def is_dropped_by_chance(facts: Facts, mask: Value) -> bool:
+    """Whether a mask of zeros is a plausible draw, as stochastic depth makes on a small batch."""
+    for value in facts.flow.upstream([mask], is_all_zero):
+        keep = _chance_of_one(value)
+        if keep is not None and 0 < keep < 1:
+            return (1 - keep) ** math.prod(value.shape) > _LEAST_CHANCE
+    return False
+
+
+def _chance_of_one(value: Value) -> float | None:
+    """For ``bernoulli_(p)``, ``rand() < p`` and ``floor(p + rand())``."""
+    op = value.producer
+    if op is not None and base_name(op) == "floor":
+        op = op.sources[0].producer
+        if op is None or base_name(op) not in ("add", "radd"):
+            return None
+    elif op is None or base_name(op) not in ("bernoulli", "lt", "le", "gt", "ge"):
+        return None
+    number = next((each for each in op.arguments() if isinstance(each, float)), None)
+    if base_name(op) == "bernoulli":
+        return number
+    drawn = op.sources[0].producer
+    if number is None or drawn is None or base_name(drawn) not in _UNIFORM:
+        return None
+    return 1 - number if base_name(op) in ("gt", "ge") else number

@@ -54,6 +54,7 @@ class Facts:
 
     def flow_changed(self) -> None:
         self._upstream.clear()
+        vars(self).pop("_rewrapped", None)
 
     @cached_property
     def connected(self) -> set[Leaf]:

@@ -90,6 +90,14 @@ def is_straight_through(facts: Facts, cut: Cut, others: list[Value]) -> bool:
     return any(each.requires_grad and each in after for each in others)
 
 
+def is_added_back(facts: Facts, cut: Cut, term: Value) -> bool:
+    """Whether a number only undoes its own subtraction, as the shift of a stable logsumexp does."""
+    if cut.reentry is None:
+        return False
+    trips = (each for v in facts.flow.upstream([term]) for each in facts.flow.trips.get(v, ()))
+    return any(escape is cut.op and base_name(back) == "sub" for escape, back in trips)
+
+
 def is_support_check(facts: Facts, cut: Cut, term: Value) -> bool:
     """Whether a comparison only adds ``log(1)``, as a density does inside its support."""
     if cut.result.is_float:

@@ -16,6 +16,9 @@ from autograd_lens.capture.passes import Pass
 from autograd_lens.errors import LensError
 
 _MOST_PROBES = 32
+RESHAPES = ("View", "Unsqueeze", "Expand", "Reshape", "UnsafeView", "ToCopy", "Alias")
+_NORMS = ("BatchNorm", "LayerNorm", "GroupNorm")
+_BIAS_POSITIONS = {"Addmm": 0, "Convolution": 2}
 _NOISE = {torch.float32: 2e-5, torch.complex64: 2e-5, torch.float64: 1e-13}
 """What is left, relative to the terms, of a sum that is zero on paper."""
 
@@ -108,14 +111,26 @@ def is_opaque(node: LiveNode) -> bool:
 
 def is_offset(link: Link) -> bool:
     """Whether the edge leads to a bias: a leaf that is broadcast and added."""
-    name = link.source.name
-    position = {"Addmm": 0, "Convolution": 2, "NativeBatchNorm": 2, "NativeLayerNorm": 2}
-    kind = name.partition("Backward")[0]
+    kind = link.source.name.partition("Backward")[0]
     if not link.target.is_leaf:
         return False
     if kind in ("Add", "Sub"):
         return count_of(link.target) < count_of(link.source)
-    return position.get(kind) == link.position
+    return link.position == (2 if kind.endswith(_NORMS) else _BIAS_POSITIONS.get(kind))
+
+
+def is_norm_scale(link: Link) -> bool:
+    """Whether the edge leads to the weight of a norm layer."""
+    kind = link.source.name.partition("Backward")[0]
+    is_norm = kind.endswith(_NORMS) or kind.startswith("WeightNorm")
+    return link.target.is_leaf and link.position == 1 and is_norm
+
+
+def unreshaped(node: LiveNode) -> LiveNode:
+    """The node of the tensor that this one is merely a view or a cast of."""
+    while node.name.startswith(RESHAPES) and node.edges[0][0] is not None:
+        node = node.edges[0][0]
+    return node
 
 
 def count_of(node: LiveNode) -> int:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import torch
 
 from autograd_lens.capture.arguments import decoded_settings
-from autograd_lens.capture.flow import Value
+from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.diagnose.drafts import op_name, value_name
 from autograd_lens.diagnose.flow import is_all_zero
 from autograd_lens.diagnose.signal import count_of, random_gradients, respond
+from autograd_lens.diagnose.terms import base_name
 from autograd_lens.diagnose.zeroed import Stop
 from autograd_lens.graph.records import Summary
 
@@ -26,6 +27,7 @@ _PRODUCTS = frozenset(
     {"Mul", "Div", "Mm", "Bmm", "Mv", "Dot", "Addmm", "Baddbmm", "Addcmul", "Convolution"}
     | {"Trilinear", "MkldnnRnnLayer", "CudnnRnn"}
 )
+_ADDEND_FIRST = frozenset({"addmm", "addmv", "baddbmm", "addcmul"})
 _OVERWRITES = frozenset({"__setitem__", "fill_", "zero_", "copy_"})
 _OPPOSITES = "Look for a value that is subtracted from itself or divided by itself"
 
@@ -57,13 +59,24 @@ def zero_factor(stop: Stop) -> Value | None:
         return None
     zeros = (
         value
-        for value in op.sources
+        for value in _factors(op, kind_of(stop))
         if value.grad_fn is not link.target.grad_fn
         and (value.leaf is None or value.leaf is not link.target.leaf)
         and math.prod(value.shape) in sizes
         and is_all_zero(value)
     )
     return next(zeros, None)
+
+
+def _factors(op: Op, kind: str) -> list[Value]:
+    """The inputs that are multiplied. A bias or a running mean of zeros holds nothing back."""
+    name = base_name(op)
+    if "Norm" in kind and name.endswith("_norm"):
+        weight = (op.kwargs or {}).get("weight")
+        return [weight] if isinstance(weight, Value) else op.sources[1:2]
+    if name in _ADDEND_FIRST:
+        return op.sources[1:]
+    return op.sources[:2] if name == "linear" or name.startswith("conv") else op.sources
 
 
 def _zero_sizes(stop: Stop) -> set[int]:
@@ -145,7 +158,12 @@ def cause_of(stop: Stop) -> Cause:
             f"{call} multiplies the gradient by {factor}",
             "Give that factor a value other than zero; weights need a random start.",
         )
-    if kind.startswith("NllLoss") and _ignores_all(stop):
+    if kind == "Embedding" and _holds_only(stop, "indices", "padding_idx"):
+        return Cause(
+            f"every index that {call} gets equals its `padding_idx`",
+            "Check the indices, or choose a `padding_idx` that is no real entry.",
+        )
+    if kind.startswith("NllLoss") and _holds_only(stop, "target", "ignore_index"):
         return Cause(
             f"every label that {call} gets equals its `ignore_index`",
             "Check the labels, or choose an `ignore_index` that is no real class.",
@@ -171,7 +189,7 @@ def cause_of(stop: Stop) -> Cause:
 
 
 def _cancel_cause(stop: Stop, call: str) -> Cause:
-    if _normalises(stop.node):
+    if _normalises(stop.node) and stop.link and stop.link.position == 0:
         return Cause(
             f"the loss does not change with the input of {call}, where the gradient's terms cancel",
             "The sum and the size of a normalised output are constant: use a loss that depends "
@@ -195,9 +213,9 @@ def _normalises(node: LiveNode) -> bool:
     return name != "norm" and "linalg" not in name and ("norm" in name or "softmax" in name)
 
 
-def _ignores_all(stop: Stop) -> bool:
-    ignored = decoded_settings(stop.node).get("ignore_index")
-    labels = [each.copy for each in stop.node.saved or () if each.name == "target"]
+def _holds_only(stop: Stop, saved: str, setting: str) -> bool:
+    ignored = decoded_settings(stop.node).get(setting)
+    labels = [each.copy for each in stop.node.saved or () if each.name == saved]
     return any(each is not None and set(each.flatten().tolist()) == {ignored} for each in labels)
 
 

@@ -9,6 +9,7 @@ from autograd_lens.diagnose.rules.never_required import never_required
 from autograd_lens.diagnose.rules.non_finite import non_finite
 from autograd_lens.diagnose.rules.non_leaf import non_leaf
 from autograd_lens.diagnose.rules.refused import refused
+from autograd_lens.diagnose.rules.stale_optimizer import stale_optimizer
 from autograd_lens.diagnose.rules.unused import unused
 from autograd_lens.diagnose.rules.zero_gradient import zero_gradient
 
@@ -17,6 +18,7 @@ RULES = (
     freed_graph,
     in_place,
     non_finite,
+    stale_optimizer,
     cut,
     never_required,
     non_leaf,

@@ -15,6 +15,7 @@ from autograd_lens.diagnose.draws import flat_draws, is_decoded
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import Cut, way_from
 from autograd_lens.diagnose.intent import (
+    is_added_back,
     is_draw,
     is_evaluation,
     is_explicit,
@@ -23,6 +24,7 @@ from autograd_lens.diagnose.intent import (
     purpose,
 )
 from autograd_lens.diagnose.partial import lost_part
+from autograd_lens.diagnose.residuals import is_in_residual
 from autograd_lens.diagnose.terms import terms_of
 from autograd_lens.diagnose.trips import Evidence
 from autograd_lens.diagnose.zeroed import zeroed_on_purpose
@@ -86,6 +88,7 @@ class _Search:
             if found:
                 facts.flow_changed()
                 vars(self).pop("varying", None)
+                vars(self).pop("learning", None)
 
     def _guess_constant_term(self, within: Pass) -> bool:
         terms = [term for loss in within.losses for term in terms_of(loss, self.varying)]
@@ -222,6 +225,8 @@ class _Search:
     def _is_baseline(self, cuts: list[Cut], term: Value, others: list[Value]) -> bool:
         if all(is_support_check(self.facts, cut, term) for cut in cuts[:_MOST_SITES]):
             return True
+        if all(is_added_back(self.facts, cut, term) for cut in cuts[:_MOST_SITES]):
+            return True
         others = [each for each in others if each is not term]
         if any(is_straight_through(self.facts, cut, others) for cut in cuts[:_MOST_SITES]):
             return True
@@ -243,6 +248,11 @@ class _Search:
             if (is_draw(each.cut) or each.cut in flat) and is_decoded(self.facts, each.cut, within):
                 leaves = self.flow.leaves_below(cut.source for cut in each.cuts)
                 effect = f"what is computed from the draw does not train {listing(leaves)}"
+            elif any(is_in_residual(self.facts, cut, within) for cut in each.cuts[:_MOST_SITES]):
+                sources = (cut.source for cut in each.cuts if cut.source.leaf is None)
+                leaves = self.flow.leaves_below(sources)
+                leaves = [leaf for leaf in leaves if leaf.module] or leaves
+                effect = f"its part of the loss is a constant that does not train {listing(leaves)}"
             elif each.cut.result.is_float and (leaves := lost_part(self.facts, each.cut, within)):
                 effect = f"a part of {listing(leaves)} gets no gradient"
             else:

@@ -11,12 +11,21 @@ from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, listing, op_name, place
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.runaway import HUGE, RUNAWAY_FIX, runaway_until
-from autograd_lens.diagnose.signal import Signal, is_opaque
+from autograd_lens.diagnose.signal import (
+    Link,
+    Signal,
+    is_norm_scale,
+    is_offset,
+    is_opaque,
+    unreshaped,
+)
 from autograd_lens.graph.findings import Kind, Place
 
 _ORDERS = 5.0
 """Powers of ten over which a change counts."""
 _TINY = 2e-5
+_MOST_USES = 8
+"""A layer may be called on a few inputs. One that is called more often is a recurrence."""
 _REDUCTIONS = ("Mean", "Sum", "MseLoss", "NllLoss", "L1Loss", "BinaryCrossEntropyWithLogits")
 _FIXES = {
     "vanishing": "Use residual connections or norm layers, activations that do not saturate, "
@@ -101,8 +110,9 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
     message = (
         f"The gradient's norm {'grows' if sign > 0 else 'falls'} from "
         f"{signal.norms[chain[-1]]:.2g} to {signal.norms[chain[0]]:.2g}, {where}, "
-        f"on its way to {listing(leaves)}."
+        f"on its way to {listing(leaves[:1])}"
     )
+    message += f", the worst hit of {len(leaves)} tensors." if len(leaves) > 1 else "."
     fix = (_SINGLE_FIXES if single else _FIXES)[kind]
     if single and culprits[0].name.startswith(_PRODUCTS):
         fix = _PRODUCT_FIX
@@ -169,25 +179,39 @@ def _steps(signal: Signal) -> tuple[dict[LiveNode, LiveNode], dict[LiveNode, flo
         real = [each for each in links if signal.carries(each)]
         if not real or node not in signal.alive:
             continue
-        source = parents[node] = max(real, key=lambda each: each.norm).source
+        link = max(real, key=lambda each: each.norm)
+        source = parents[node] = link.source
         ratio = signal.norms[node] / signal.norms[source]
         chosen = source.op is not None and calls[source.op.site] == 1
-        by_design = source.name.startswith(_REDUCTIONS) or _is_gain(source, node, chosen)
+        by_design = source.name.startswith(_REDUCTIONS) or _is_weighting(source, node, chosen)
+        by_design |= _is_gain(signal, link)
+        # A shift or a scale that a later norm all but undoes is left with next to nothing.
+        by_design |= ratio < 1 and (is_offset(link) or is_norm_scale(link))
         by_design |= node.is_leaf and is_opaque(source)
         changes[node] = math.log10(ratio) if 0 < ratio < math.inf and not by_design else 0.0
     return parents, changes
 
 
-def _is_gain(node: LiveNode, target: LiveNode, once: bool) -> bool:
-    """Whether the node squares an error, weighs a loss, or applies a learnt scale."""
+def _is_gain(signal: Signal, link: Link) -> bool:
+    """Whether the other factor is a learnt scale for each channel, and not that of a recurrence."""
+    node = link.source
+    other = node.edges[1 - link.position][0] if node.name.startswith("MulBackward0") else None
+    if other is None or link.target.is_leaf or len(signal.arriving[other]) > _MOST_USES:
+        return False
+    scale = unreshaped(other)
+    if scale.leaf is None or len(signal.arriving[scale]) > _MOST_USES:
+        return False
+    return sum(size > 1 for size in scale.leaf.first.shape) <= 1
+
+
+def _is_weighting(node: LiveNode, target: LiveNode, once: bool) -> bool:
+    """Whether the node squares an error or weighs a loss."""
     op = node.op
     if op is not None and once and (op.name == "square" or op.args[1:] == (2,)):
         return node.name.startswith("Pow")  # A squared error is as large as the data.
     if op is None or not node.name.startswith(("Mul", "Div")):
         return False
     others = [value for value in op.sources if value.grad_fn is not target.grad_fn]
-    if any(value.leaf and value.requires_grad and len(value.shape) == 1 for value in others):
-        return not target.is_leaf and node.name.startswith("Mul")
     scalar = all(not value.shape for value in op.outputs)
     return once and scalar and not any(value.requires_grad for value in others)
 

@@ -8,15 +8,22 @@ from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, listing
+from autograd_lens.diagnose.draws import is_dropped_by_chance
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import is_all_zero
-from autograd_lens.diagnose.signal import below, count_of, is_offset, is_opaque
+from autograd_lens.diagnose.signal import (
+    RESHAPES,
+    below,
+    count_of,
+    is_norm_scale,
+    is_offset,
+    is_opaque,
+    unreshaped,
+)
 from autograd_lens.diagnose.terms import terms_of
 from autograd_lens.diagnose.zero_causes import Cause, cause_of, emptied_by, is_flat, zero_factor
 from autograd_lens.diagnose.zeroed import Stop, dead_leaves, fill, stops_of
 from autograd_lens.graph.findings import Place
-
-_RESHAPES = ("View", "Unsqueeze", "Expand", "Reshape", "UnsafeView", "ToCopy")
 
 
 def zero_gradient(facts: Facts) -> Iterator[Draft]:
@@ -106,11 +113,15 @@ def _excuse(facts: Facts, stop: Stop, dead: dict[Leaf, Pass]) -> str:
         return f"it ends inside `{stop.node.name}`, where the lens cannot look, and others learn"
     if _is_redundant_bias(stop):
         return "its terms cancel in the sum, as always for a bias before a softmax or a norm"
+    if stop.link and is_norm_scale(stop.link) and signal.dead_ends[stop.link]:
+        return "its terms cancel in the sum, as they do for a scale that a later norm undoes"
     zero = zero_factor(stop)
     if zero is not None:
         for value in facts.flow.upstream([zero], is_all_zero):
-            if value.leaf is not None and value.requires_grad and value.leaf not in dead:
+            if value.leaf is not None and value.leaf.moved and value.leaf not in dead:
                 return "a factor that starts at zero holds it back only until it has learnt"
+        if is_dropped_by_chance(facts, zero):
+            return "a random mask drops that branch for every sample of this step"
         if not zero.requires_grad and stop.link and _is_recurrent(stop):
             return "the hidden state that it multiplies is still zero"
     return ""
@@ -154,10 +165,8 @@ def _is_redundant_bias(stop: Stop) -> bool:
         return stop.node.is_leaf and all(is_offset(each) for each in links)
     if not stop.signal.dead_ends[link] or not count_of(link.source):
         return False
-    target = link.target
-    while target.name.startswith(_RESHAPES) and target.edges[0][0] is not None:
-        target = target.edges[0][0]
-    if link.source.name.startswith(_RESHAPES):
+    target = unreshaped(link.target)
+    if link.source.name.startswith(RESHAPES):
         users = (each.source.name for each in stop.signal.arriving.get(link.source, ()))
         return target.is_leaf and all(name.startswith(("Add", "Sub")) for name in users)
     return is_offset(link._replace(target=target))

@@ -1,0 +1,49 @@
+"""An optimizer still holds tensors that the model has since replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autograd_lens.capture.flow import Leaf
+from autograd_lens.diagnose.drafts import Draft, built_place, listing, place
+from autograd_lens.diagnose.facts import Facts
+
+
+def stale_optimizer(facts: Facts) -> Iterator[Draft]:
+    orphans = [leaf for leaf in facts.starved if _is_orphan(facts, leaf)]
+    if not orphans:
+        return
+    newest = max(map(_made_at, orphans))
+    successors = [
+        leaf
+        for leaf in facts.trainable
+        if leaf.moved and not facts.is_optimized(leaf) and _made_at(leaf) > newest
+    ]
+    if not successors:
+        return
+    facts.explained.update(orphans)
+    first = successors[0]
+    built = built_place(facts.recording, first.module)
+    places = [built] if built else facts.at(first.first.producer, "made here")[:1]
+    steps = facts.recording.optimizer_steps.values()
+    held = {id(leaf.tensor) for leaf in orphans}
+    places += [place(step.site.location, "steps here") for step in steps if step.held & held]
+    places += facts.at(orphans[0].first.producer, "what it holds was made here")[:1]
+    message = (
+        f"The optimizer holds tensors that no model uses any more, and not {listing(successors)}, "
+        "which came later."
+    )
+    fix = "Make the optimizer after the last change to the model."
+    yield Draft("unused", "warning", message, fix, places, successors)
+
+
+def _is_orphan(facts: Facts, leaf: Leaf) -> bool:
+    """Whether only an optimizer holds the leaf, and nothing was computed from it with a graph."""
+    if leaf.name or not facts.is_optimized(leaf):
+        return False
+    users = (op for value in facts.values_of.get(leaf, ()) for op in facts.flow.users[value])
+    return not any(value.grad_fn for op in users for value in op.outputs)
+
+
+def _made_at(leaf: Leaf) -> int:
+    return leaf.first.producer.index if leaf.first.producer else -1
