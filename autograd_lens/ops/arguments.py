@@ -125,7 +125,9 @@ def check_resize(
         raise ArgumentError(
             f"mode={mode!r} does not resize a {axes + 2}-D tensor. Choose one of {fitting}."
         )
-    if any(size < 1 for size in (*in_sizes, *out_sizes)):
+    # As in torch, only area averaging may give an empty result.
+    least = 0 if mode == "area" else 1
+    if any(size < 1 for size in in_sizes) or any(size < least for size in out_sizes):
         raise ArgumentError(
             f"Cannot resize {tuple(in_sizes)} to {tuple(out_sizes)}. "
             "Every spatial size must be at least 1."

@@ -66,8 +66,8 @@ def _resize_fake(transposed: bool, x: Tensor, sizes: Sequence[int], *options: An
 def _resize_real(
     transposed: bool, x: Tensor, sizes: Sequence[int], scales: Any, *options: Any
 ) -> Tensor:
-    if not x.numel():
-        return _resize_fake(transposed, x, sizes, scales, *options)
+    if not x.numel() or 0 in sizes:
+        return _resize_fake(transposed, x, sizes, scales, *options).zero_()
     before, after = _checked_sizes(transposed, x, sizes, scales, *options)
     arguments.check_storage("The tensor", x)
     axes = taps.axes_of(tuple(before), tuple(after), scales and tuple(scales), *options)

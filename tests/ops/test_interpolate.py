@@ -268,3 +268,11 @@ def test_bad_tensors():
     ]:
         with pytest.raises(LensError, match=message):
             call()
+
+
+@pytest.mark.parametrize("size", [(0,), (0, 2), (2, 0, 2)])
+def test_area_may_give_an_empty_result(device, size):
+    x = torch.randn(1, 2, *[3] * len(size), device=device, requires_grad=True)
+    result = ops.interpolate(x, size, mode="area")
+    assert_close(result, F.interpolate(x, size, mode="area"))
+    assert torch.equal(torch.autograd.grad(result.sum(), x)[0], torch.zeros_like(x))
