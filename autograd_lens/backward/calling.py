@@ -93,13 +93,7 @@ def prepared(node: LiveNode, attached: bool = False) -> Iterator[Any]:
     for each in saved:
         if each.error is not None and each.copy is None and each.was_overwritten:
             raise _explained(node, each.error)
-    try:
-        usable = node.saved is None or (
-            not (node.hides_saved or (node.spent and not node.is_retainable))
-            and all(each.is_lendable for each in saved)
-        )
-    except RuntimeError:
-        usable = False
+    usable = node.is_usable
     if not usable and can_rerun(node.op):
         again = rebuild(node, attached)
         yield counterpart(node, again)
@@ -135,7 +129,9 @@ def _check_nothing_newer(node: LiveNode) -> None:
 def _call_builtin(node: LiveNode, grad_fn: Any, gradients: Sequence[Tensor | None]) -> Tensors:
     if all(each is None for each in gradients):
         return (None,) * len(node.edges)
-    if grad_fn is node.grad_fn and node.has_foreign_hooks:
+    # A CopySlices holds the node of a custom Function that wrote into a view.
+    wraps_function = node.is_copy_slices and (node.op is None or node.op.is_function)
+    if wraps_function or (grad_fn is node.grad_fn and node.has_foreign_hooks):
         with _user_code(node, tensors_in(list(gradients))):
             results = grad_fn(*gradients)
     else:

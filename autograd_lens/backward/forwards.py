@@ -116,7 +116,7 @@ def _of_operator(logged: ForwardCall, convert: Conversion) -> Forward:
         kwargs = {name: retyped(each) for name, each in kwargs.items()}
         first = next(iter(args), None)
         if logged.view is not None:
-            args[0] = args[0].as_strided(*logged.view)
+            args[0] = logged.view.view_of(args[0])
         with (
             random_state_restored(devices, logged.random_state),
             generators_restored([*args, *kwargs.values()]),

@@ -64,13 +64,19 @@ class HookEffects:
             return ""
         for index in indices:
             if not matches_record(records[index], computed[index]):
-                is_users = node.is_custom and not node.function.__module__.startswith("torch.")
-                other = ", or its backward is random or has state" * is_users
-                return (
-                    "In the recorded backward pass a hook changed what this node sent"
-                    f"{_change(computed[index], records[index])}{other}. {_NOT_APPLIED}"
-                )
+                return self._departure_note(node, _change(computed[index], records[index]))
         return ""
+
+    def _departure_note(self, node: LiveNode, change: str) -> str:
+        is_users = node.is_custom and not node.function.__module__.startswith("torch.")
+        if node in self._recorded.hooked:
+            other = ", or its backward is random or has state" * is_users
+            return (
+                "In the recorded backward pass a hook changed what this node sent"
+                f"{change}{other}. {_NOT_APPLIED}"
+            )
+        cause = " Its backward is random or has state." * is_users
+        return f"In the recorded backward pass this node sent another gradient.{cause}"
 
     def _sent(self, source: LiveNode, index: int) -> Tensor | None:
         records = self._recorded.outgoing.get(source)

@@ -39,6 +39,7 @@ def run_own_pass(own: Pass) -> None:
         if not node.is_leaf:
             own.seconds[node] = perf_counter() - started
             own.outgoing[node] = keep(outcome.gradients)
+            node.witness = own.incoming[node], own.outgoing[node]
         elif node.leaf is not None and (kept := own.incoming[node][0]) is not None:
             node.leaf.reached = True
             node.leaf.moved |= kept.summary is None or kept.summary.state != "zero"

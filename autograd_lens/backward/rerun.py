@@ -18,8 +18,9 @@ from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.functions import WRITES_LINEARLY
 from autograd_lens.capture.keeping import Kept, summary_of
 from autograd_lens.capture.nodes import LiveNode, next_sequence_number, nodes_between, nodes_made_by
-from autograd_lens.capture.operations import tensors_in
+from autograd_lens.capture.operations import random_state, tensors_in
 from autograd_lens.capture.scratch import neutral_modes, random_state_restored, value_then
+from autograd_lens.capture.views import Placement
 from autograd_lens.errors import LensError, UnavailableError
 from autograd_lens.graph.records import Summary
 
@@ -32,6 +33,8 @@ class Rerun:
     grad_fns: list[Any]
     """The nodes that the call made, oldest first."""
     first_sequence: int
+    guessed_draws: bool
+    """It drew random numbers, and the lens doesn't have the state that the recorded call had."""
 
 
 def can_rerun(op: Op | None) -> bool:
@@ -57,6 +60,11 @@ def kept_inputs(op: Op, attached: bool = False) -> list[Tensor]:
             if attached and value.tied is not None:
                 made[value] = value.tied
                 continue
+            if attached and value.requires_grad and op.name not in WRITES_LINEARLY:
+                raise UnavailableError(
+                    f"The lens has to run {op.name} again, on copies that are not part of your "
+                    "graph. Call the node without create_graph, or pass retain_graph=True."
+                )
             try:
                 copy = value_then(value).clone()
             except UnavailableError:
@@ -74,19 +82,21 @@ def rerun(op: Op, inputs: list[Tensor] | None = None, autocast: bool = True) -> 
     given = dict(zip(op.inputs, kept_inputs(op) if inputs is None else inputs, strict=True))
     setting = op.setting
     start = setting.random_state if setting else None
+    devices = {value.device for value in op.inputs}
     with ExitStack() as stack:
         stack.enter_context(neutral_modes(grad=True))
-        stack.enter_context(random_state_restored({value.device for value in op.inputs}, start))
+        stack.enter_context(random_state_restored(devices, start))
         stack.enter_context(generators_restored(op.arguments()))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         for value in given:
             if value in op.written or op.is_function:
-                given[value] = _writable(given[value], op if value is op.inputs[0] else None)
+                placement = setting.views.get(value) if setting and value in op.written else None
+                given[value] = _writable(given[value], placement)
         for kind, dtype in setting.autocast.items() if setting and autocast else ():
             stack.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
         args = _filled(op.args, given)
         kwargs = {key: _filled(each, given) for key, each in (op.kwargs or {}).items()}
-        first = next_sequence_number()
+        first, before = next_sequence_number(), random_state(devices)
         if op.is_function:
             with sandboxed(setting, list(given.values())):
                 result = op.func.apply(*args, **kwargs)
@@ -96,7 +106,9 @@ def rerun(op: Op, inputs: list[Tensor] | None = None, autocast: bool = True) -> 
         written = [given[value] for value in op.written]
         outputs += [each for each in written if not any(each is other for other in outputs)]
         ends = [each.grad_fn for each in outputs]
-        return Rerun(result, outputs, nodes_between(ends, first, next_sequence_number()), first)
+        made = nodes_between(ends, first, next_sequence_number())
+        drew = not all(map(torch.equal, before.values(), random_state(devices).values()))
+        return Rerun(result, outputs, made, first, drew and not start)
 
 
 def rebuild(node: LiveNode, attached: bool) -> Rerun:
@@ -111,6 +123,11 @@ def rebuild(node: LiveNode, attached: bool) -> Rerun:
         raise UnavailableError(
             f"Running {op.name} again for {node.name} raised: {error}"
         ) from error
+    if again.guessed_draws:
+        raise UnavailableError(
+            f"{node.name} no longer has its saved values, and {op.name} would draw other random "
+            "numbers if it ran again. Pass retain_graph=True."
+        )
     if op.name not in WRITES_LINEARLY and not _same_results(op, again):
         raise UnavailableError(
             f"{node.name} no longer has its saved values, and running {op.name} again gives "
@@ -168,18 +185,16 @@ def _same_results(op: Op, again: Rerun) -> bool:
     )
 
 
-def _writable(tensor: Tensor, writer: Op | None) -> Tensor:
+def _writable(tensor: Tensor, placement: Placement | None) -> Tensor:
     """A copy that may be changed in place, as a view of the recorded shape if it was a view."""
-    view = writer.setting.view if writer and writer.setting else None
-    if view is None:
+    if placement is None:
         return tensor.clone()
-    base_shape, base_strides, *geometry = view
-    base = tensor.new_empty_strided(base_shape, base_strides).zero_()
-    base.as_strided(*geometry).copy_(tensor)
+    base = placement.new_base(tensor)
+    placement.view_of(base).copy_(tensor)
     if not base.requires_grad:
         # The rest of the base may have had a gradient, though this part takes none.
         base += base.new_zeros((), requires_grad=True)
-    return base.as_strided(*geometry)
+    return placement.view_of(base)
 
 
 def _filled(template: Any, given: dict[Value, Tensor]) -> Any:

@@ -1,7 +1,8 @@
 """Refuses a node that no longer computes what it did in the recorded pass.
 
 A custom backward or a checkpoint may read anything: a global, a class attribute, an array. The lens
-cannot keep all that, but it can try the node on the gradient that it really got.
+cannot keep all that, nor see every write to a saved tensor. But it can try the node on the gradient
+that it really got.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ def confirm_unchanged(
     node: LiveNode, run: Callable[[Tensors], Tensors], given: Tensors = (), results: Tensors = ()
 ) -> None:
     """``results`` are what ``run`` has just made of ``given``, which may spare a second run."""
-    if node.witness is None:
+    if node.witness is None or not (node.is_custom or node.is_revisited or not node.is_usable):
         return
     arrived, sent = node.witness
 
@@ -47,16 +48,24 @@ def confirm_unchanged(
             return
         if repeats(results) or _is_random(node, run, given, results):
             return
-    cause = (
-        "Something that its code reads has changed since, such as a global, an attribute or a "
-        "generator of its own. Set that back, or trace the code again."
-        if node.is_custom
-        else "Saved-tensor hooks gave it other values than its forward pass saved. Its recorded "
-        "gradients are in `outgoing`."
-    )
     raise UnavailableError(
-        f"{node.name} no longer turns the gradient that arrived into the one that it sent. {cause}"
+        f"{node.name} no longer turns the gradient that arrived into the one that it sent. "
+        + _cause(node)
     )
+
+
+def _cause(node: LiveNode) -> str:
+    if node.is_custom or (node.op is not None and node.op.is_function):
+        return (
+            "Something that its code reads has changed since, such as a global, an attribute or a "
+            "generator of its own. Set that back, or trace the code again."
+        )
+    cause = (
+        "Saved-tensor hooks gave it other values than its forward pass saved."
+        if node.has_foreign_hooks
+        else "It ran on other values than the lens has, as after a write through `.data` or numpy."
+    )
+    return f"{cause} Its recorded gradients are in `outgoing`."
 
 
 def _is_random(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from autograd_lens.backward.calling import Outcome, Tensors, run_node
 from autograd_lens.backward.ordering import Start, propagate, total_of
+from autograd_lens.backward.staleness import confirm_unchanged
 from autograd_lens.backward.step_records import Contribution, State
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.capture.nodes import Expected, LiveNode
@@ -108,7 +109,11 @@ class SteppedPass:
             self.advance()
 
     def _run(self, node: LiveNode) -> list[Tensor | None]:
-        outcome = run_node(node, self.arrived(node))
+        arrived = self.arrived(node)
+        outcome = run_node(node, arrived)
+        confirm_unchanged(
+            node, lambda given: run_node(node, given).gradients, arrived, outcome.gradients
+        )
         beside = [
             total_of(part for leaf, part in outcome.side_gradients if leaf is target.variable)
             for target in node.side_edges

@@ -35,14 +35,15 @@ class BackwardCall:
             self._pass.wanted = self._values(_as_list(wanted))
         op.sources = self._pass.losses + (self._pass.wanted or [])
         self._watch: Watch | None = None
-        if kwargs.get("is_grads_batched"):
+        seeds = _as_list(given)
+        if kwargs.get("is_grads_batched") or any(map(_is_batched, seeds)):
             recording.note("The gradients of autograd.grad(is_grads_batched=True) are not shown.")
             return
-        recording.attach(self._pass, roots, _as_list(given))
+        recording.attach(self._pass, roots, seeds)
         retain = kwargs.get("retain_graph")
         self._watch = Watch(self._pass, not (self._pass.create_graph if retain is None else retain))
         try:
-            self._watch.start()
+            self._watch.start(recording.has_uncounted_writes)
         except BaseException:
             self._watch.remove_hooks()
             raise
@@ -71,6 +72,10 @@ class BackwardCall:
     def _values(self, things: list[Any]) -> list[Value]:
         table = self._recording.values
         return [table.current(each) for each in things if isinstance(each, Tensor)]
+
+
+def _is_batched(seed: Any) -> bool:
+    return isinstance(seed, Tensor) and torch._C._functorch.is_legacy_batchedtensor(seed)
 
 
 def _as_list(things: Any) -> list[Any]:

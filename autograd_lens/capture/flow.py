@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from autograd_lens.capture.frames import Call
 from autograd_lens.capture.keeping import FORGOTTEN, Kept
 from autograd_lens.capture.sources import Site
+from autograd_lens.capture.views import Placement
 from autograd_lens.graph.records import Location, Summary
 
 ALIAS_WRITE = "write through an alias"
@@ -130,8 +131,8 @@ class Setting:
 
     random_state: dict[torch.device, Tensor]
     autocast: dict[str, torch.dtype]
-    view: tuple[Any, ...] | None = None
-    """For a write into a view: the base's shape and strides, then the view's, then its offset."""
+    views: dict[Value, Placement] = field(default_factory=dict)
+    """The inputs that are views, for a call that may write them."""
     captured: dict[int, tuple[Tensor, Value]] = field(default_factory=dict)
     """For a custom Function: tensors that it used without being given them."""
     modules: dict[nn.Module, list[dict[str, Any]]] = field(default_factory=dict)

@@ -52,6 +52,8 @@ _OVERWRITES = _names(
 )
 REWIRING = _names("set_data set_requires_grad requires_grad_ detach_")
 """Calls that change a tensor without counting a version."""
+HIDES_WRITES = _names("data set_data numpy __array__ untyped_storage storage")
+"""Calls after which a tensor's numbers may change while its version stays."""
 UPDATES_STATISTICS = _names("batch_norm instance_norm")
 """Calls that write their running statistics without counting a version."""
 WRITES_LINEARLY = _names("__setitem__ copy_ fill_ zero_ add_ sub_ neg_")

@@ -17,6 +17,8 @@ MIB = 1 << 20
 SMALL_BYTES = 1 << 14
 _PLAIN_TYPES = (Tensor, nn.Parameter)
 _NOTHING = nullcontext()
+_STRIDED = torch.strided
+_address = torch._C._data_address  # type: ignore[attr-defined]
 
 
 @contextmanager
@@ -38,7 +40,23 @@ def has_values(tensor: Tensor) -> bool:
         or nn.parameter.is_lazy(tensor)
     ):
         return False
-    return not (tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_mkldnn)
+    if tensor.layout is not _STRIDED:
+        return not (tensor.is_meta or tensor.is_nested or tensor.is_mkldnn)
+    if tensor.is_nested or tensor.is_quantized:
+        return False
+    try:
+        return _address(tensor) != 0 or not (tensor.is_meta or is_deallocated(tensor))
+    except RuntimeError:  # It has no storage of its own.
+        return not torch._C._functorch.is_legacy_batchedtensor(tensor)
+
+
+def is_deallocated(tensor: Tensor) -> bool:
+    """Whether its storage was resized to nothing, as in sharded training. Reading it crashes."""
+    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        return False
+    if not (tensor.is_cpu or tensor.is_cuda) or not torch._C._has_storage(tensor):
+        return False
+    return _address(tensor) == 0 and tensor.numel() > 0 and not tensor._is_zerotensor()
 
 
 def byte_count(tensor: Tensor) -> int:

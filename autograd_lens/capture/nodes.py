@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from autograd_lens.capture.custom_functions import materializes
 from autograd_lens.capture.flow import Leaf, Op, Value, shape_of
 from autograd_lens.capture.keeping import Kept
 from autograd_lens.capture.saved import CopyCache, SavedTensor, saved_tensors
 from autograd_lens.capture.teardown import DEEP, bound_teardown
+from autograd_lens.capture.views import is_refused_view
 from autograd_lens.graph.records import Location
 
 _ACCUMULATE_GRAD = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
@@ -44,6 +46,7 @@ class LiveNode:
         "id",
         "is_custom",
         "is_leaf",
+        "is_revisited",
         "leaf",
         "op",
         "saved",
@@ -76,8 +79,10 @@ class LiveNode:
         self.spent = False
         """The user's backward went through it without ``retain_graph``."""
         self.spent_at: Location | None = None
+        self.is_revisited = False
+        """A backward pass came to it after the lens had copied its saved values."""
         self.witness: tuple[Gradients, Gradients] | None = None
-        """For a node that is called by running code again: what it really got, and sent."""
+        """What it really got, and sent."""
 
     @property
     def name(self) -> str:
@@ -107,6 +112,18 @@ class LiveNode:
         return _is_retainable(self.grad_fn.name())
 
     @property
+    def is_usable(self) -> bool:
+        """Whether torch's own node can be made to compute with the remembered values."""
+        if self.saved is None:
+            return True
+        if self.hides_saved or (self.spent and not self.is_retainable):
+            return False
+        try:
+            return all(each.is_lendable for each in self.saved)
+        except RuntimeError:
+            return False
+
+    @property
     def targets(self) -> list[LiveNode]:
         """The nodes that it sends to, once for each edge."""
         return [*(target for target, _ in self.edges if target is not None), *self.side_edges]
@@ -131,6 +148,8 @@ class LiveNode:
     @property
     def materialized(self) -> tuple[Expected | None, ...]:
         """The zeros that a custom backward gets for missing gradients, also of integer results."""
+        if not materializes(self.grad_fn, was_watched=self.op is not None):
+            return (None,) * len(self.expected)
         results = self.op.setting.result_slots if self.op and self.op.setting else ()
         if len(results) != len(self.expected):
             return self.expected
@@ -215,7 +234,7 @@ def gradient_edge(root: Any) -> tuple[Any, int] | None:
     """The node and slot at which a tensor's gradient arrives."""
     if isinstance(root, torch.autograd.graph.GradientEdge):
         return root.node, root.output_nr
-    if not isinstance(root, Tensor) or not root.requires_grad:
+    if not isinstance(root, Tensor) or not root.requires_grad or is_refused_view(root):
         return None
     if root.grad_fn is not None:
         return root.grad_fn, root.output_nr

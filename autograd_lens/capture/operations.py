@@ -21,6 +21,7 @@ from autograd_lens.capture.flow import (
 from autograd_lens.capture.functions import REWIRING, UPDATES_STATISTICS, WRITES_LINEARLY, Traits
 from autograd_lens.capture.keeping import SMALL_BYTES, byte_count
 from autograd_lens.capture.values import ValueTable
+from autograd_lens.capture.views import placement_of
 
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _sequence_number = torch._C._autograd._get_sequence_nr
@@ -132,7 +133,8 @@ def _changed_inputs(op: Op, traits: Traits, tensors: list[Tensor]) -> list[tuple
         version = version_of(tensor)
         if version != value.version:
             # A view of the written tensor shares its counter, but is not what the call wrote.
-            if not any(value.memory is other.memory for _, other in changed):
+            is_alias = any(value.memory is other.memory for _, other in changed)
+            if not is_alias or _is_listed_target(op, traits, value, changed):
                 changed.append((tensor, value))
         elif position == 0:
             rewired = op.name == "set_data" or tensor.requires_grad != value.requires_grad
@@ -141,6 +143,15 @@ def _changed_inputs(op: Op, traits: Traits, tensors: list[Tensor]) -> list[tuple
         elif op.name in UPDATES_STATISTICS and _is_running_statistic(op, value):
             changed.append((tensor, value))
     return changed
+
+
+def _is_listed_target(
+    op: Op, traits: Traits, value: Value, changed: list[tuple[Tensor, Value]]
+) -> bool:
+    """A ``_foreach`` call writes its whole first list, which may hold views of one tensor."""
+    targets = op.args[0] if traits.in_place and op.args else None
+    is_listed = isinstance(targets, SEQUENCES) and value in targets
+    return is_listed and all(value is not other for _, other in changed)
 
 
 def _is_running_statistic(op: Op, value: Value) -> bool:
@@ -162,12 +173,9 @@ def _prepare_rerun(table: ValueTable, op: Op, tensors: list[Tensor], writes: boo
     devices = {value.device for value in op.inputs}
     linear = op.name in WRITES_LINEARLY
     op.setting = Setting({} if linear else random_state(devices), _autocast(op))
-    base = tensors[0]._base
-    if writes and base is not None:
-        view = tensors[0]
-        offset = view.storage_offset() - base.storage_offset()
-        op.setting.view = (base.shape, base.stride(), view.shape, view.stride(), offset)
     for tensor, value in zip(tensors, op.inputs, strict=True):
+        if (writes or op.is_function) and (placement := placement_of(tensor)):
+            op.setting.views[value] = placement
         if not (linear and value.is_float):
             table.keep_for_rerun(value, tensor)
 

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from autograd_lens.capture.nodes import next_sequence_number
 from autograd_lens.capture.operations import random_state
+from autograd_lens.capture.views import Placement, placement_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +80,8 @@ class ForwardCall:
     call: OperatorCall
     """With copies of the arguments from before it ran. A view that it wrote is its whole base."""
     differentiable: list[Tensor]
-    view: tuple[Any, ...] | None
-    """Where in that base it wrote, as the arguments of ``as_strided``."""
+    view: Placement | None
+    """Where in that base it wrote."""
     sequence: int
     """Of the newest node, which autograd makes just before the operator runs."""
     random_state: dict[torch.device, Tensor]
@@ -119,12 +120,11 @@ class ForwardLog(_Log):
         return result
 
 
-def _copied(call: OperatorCall) -> tuple[OperatorCall, list[Tensor], tuple[Any, ...] | None]:
+def _copied(call: OperatorCall) -> tuple[OperatorCall, list[Tensor], Placement | None]:
     args, view = call.args, None
     target = next(iter(call.written), None)
-    if target is not None and target is args[0] and target._base is not None:
-        offset = target.storage_offset() - target._base.storage_offset()
-        args, view = (target._base, *args[1:]), (target.shape, target.stride(), offset)
+    if target is not None and target is args[0] and (view := placement_of(target)):
+        args = (target._base, *args[1:])
     differentiable = []
 
     def copy(tensor: Tensor) -> Tensor:

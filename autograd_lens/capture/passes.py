@@ -70,7 +70,7 @@ class Watch:
         """For leaves that a reentrant checkpoint's own pass may reach as well: all so far."""
         self._clock = 0.0
 
-    def start(self) -> None:
+    def start(self, has_uncounted_writes: bool) -> None:
         fan_in, nodes, after = self._fan_in, self._pass.nodes, self._after
         at_once = self._frees and not self.retains
         for node in with_progress(nodes, "preparing the backward pass"):
@@ -78,7 +78,14 @@ class Watch:
                 # A custom backward may overwrite its gradient, and a leaf takes it away.
                 self._handles.append(node.grad_fn.register_prehook(MethodType(self._before, node)))
             if not node.is_leaf:
+                if node.saved is not None:
+                    node.is_revisited = True
+                    for each in node.saved if has_uncounted_writes else ():
+                        each.look_again()
                 node.look(self._copies, at_once)
+                if has_uncounted_writes and any(each.is_unfilled for each in node.saved or ()):
+                    fill = MethodType(self._fill, node)
+                    self._handles.append(node.grad_fn.register_prehook(fill))
                 self._handles.append(handle := node.grad_fn.register_hook(MethodType(after, node)))
                 if len(handle.hooks_dict_ref()) > 1:
                     self._pass.hooked.add(node)
@@ -128,6 +135,14 @@ class Watch:
         except Exception as error:
             self.failure = error
         self._clock = perf_counter()
+
+    def _fill(self, node: LiveNode, _: object) -> None:
+        try:
+            with DisableTorchFunction(), dispatch_hidden():
+                for each in node.saved or ():
+                    each.look_again()
+        except Exception as error:
+            self.failure = error
 
     def _add_to_sum(self, leaf: LiveNode, gradient: Tensor | None) -> Tensor | None:
         total = self._sums[leaf]

@@ -21,6 +21,7 @@ from torch.optim.optimizer import (
 )
 
 from autograd_lens.capture.compiled import watch_compiled_calls
+from autograd_lens.capture.custom_functions import set_materialize_grads
 from autograd_lens.capture.function_calls import watch_function_calls
 from autograd_lens.capture.older_torch import backward_reaches_modes
 
@@ -187,6 +188,7 @@ def _patch_all() -> None:
     enter_inference = torch.inference_mode.__enter__
     log_usage_once = torch._C._log_api_usage_once
 
+    @wraps(new_parameter)
     def parameter(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         def run(*args: Any, **kwargs: Any) -> Any:
             return new_parameter(cls, *args, **kwargs)
@@ -227,6 +229,7 @@ def _patch_all() -> None:
     _undo.enter_context(backward_reaches_modes())
     _replace(torch._C, "_log_api_usage_once", log_usage)
     watch_function_calls(_replace, _report)
+    _replace(torch.autograd.function.FunctionCtx, "set_materialize_grads", set_materialize_grads)
     _replace(nn.Parameter, "__new__", staticmethod(parameter))
     _replace(type(torch.autograd.Variable), "__call__", variable)
     _replace(torch.inference_mode, "__enter__", inference)

@@ -20,7 +20,7 @@ from autograd_lens.capture import patches
 from autograd_lens.capture.backward_calls import BackwardCall
 from autograd_lens.capture.flow import SEQUENCES, Op, version_of
 from autograd_lens.capture.frames import Context, Stack
-from autograd_lens.capture.functions import UNSCALE, Role, Traits, traits_of
+from autograd_lens.capture.functions import HIDES_WRITES, UNSCALE, Role, Traits, traits_of
 from autograd_lens.capture.keeping import dispatch_hidden
 from autograd_lens.capture.names import name_locals
 from autograd_lens.capture.older_torch import LensMode
@@ -86,6 +86,7 @@ class Recorder(LensMode):
             if traits is None:
                 traits = self._traits[func] = traits_of(func)
                 self._recording.unscales |= traits.name == UNSCALE
+                self._recording.has_uncounted_writes |= traits.name in HIDES_WRITES
             frame = sys._getframe(1)
             if frame.f_code is _HANDLE_TORCH_FUNCTION and frame.f_back and frame.f_back.f_back:
                 frame = frame.f_back.f_back

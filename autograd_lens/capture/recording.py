@@ -62,6 +62,8 @@ class Recording:
         self.optimizer_steps: dict[tuple[str, int], OptimizerStep] = {}
         self.unscales = False
         """A ``GradScaler`` has looked at gradients."""
+        self.has_uncounted_writes = False
+        """The code used ``.data``, numpy or a storage, so a version may miss a change."""
         self.called_modules: dict[int, nn.Module] = {}
         self.built_at: dict[int, tuple[nn.Module, Site]] = {}
         self.module_paths: dict[int, str] = {}
@@ -161,9 +163,8 @@ class Recording:
             for value in each.losses:
                 self.link_value(value)
             for node, sent in each.outgoing.items():
-                if node.is_custom or (node.op and node.op.setting and node.has_foreign_hooks):
-                    known = node in each.incoming and node not in each.hooked
-                    node.witness = (each.incoming[node], sent) if known else None
+                arrived = None if node in each.hooked else each.incoming.get(node)
+                node.witness = None if arrived is None else (arrived, sent)
         self._link_leaves()
 
     def _link_leaves(self) -> None:

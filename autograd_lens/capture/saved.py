@@ -14,8 +14,9 @@ from torch import Tensor
 
 from autograd_lens.capture.flow import version_of
 from autograd_lens.capture.holder import Holder, conflict_versions, producer_name
-from autograd_lens.capture.keeping import SMALL_BYTES, byte_count, has_values
+from autograd_lens.capture.keeping import SMALL_BYTES, byte_count, has_values, is_deallocated
 from autograd_lens.capture.saved_handles import RAW, TORCH_SHOWS_SAVED, attribute_of, probed_handles
+from autograd_lens.capture.views import is_refused_view
 from autograd_lens.graph.records import Location
 
 _FREED = SimpleNamespace(data=None, unpack_hook=None)
@@ -83,9 +84,19 @@ class SavedTensor:
         return self.error is not None or self.is_foreign or self.was_lost
 
     @property
+    def is_unfilled(self) -> bool:
+        """Whether its numbers were away, as a sharded parameter's are until its node runs."""
+        if self.copy is None:
+            return self._pending is None and self.error is None and self.was_lost
+        return self.copy.numel() == 0
+
+    @property
     def is_lendable(self) -> bool:
         """Whether the node can be made to read the remembered value, or needs none."""
-        return not self.is_hidden if self.copy is None else self._raw.data is not None
+        if self.copy is None:
+            return not self.is_hidden
+        data = self._raw.data
+        return data is not None and not (isinstance(data, Tensor) and self._is_refused(data))
 
     @property
     def original(self) -> Tensor | None:
@@ -110,11 +121,21 @@ class SavedTensor:
             return
         self.version = version_of(data)
         if not has_values(data):
-            self.copy = data.detach()
+            self.copy = None if is_deallocated(data) else data.detach()
         elif at_once or byte_count(data) <= SMALL_BYTES or _is_trainable(data):
             self.copy = data if _is_number(data) else _shared_copy(data, copies)
         else:
             self._pending = data
+
+    def look_again(self) -> None:
+        """Follow a write that counted no version, such as one through ``.data``."""
+        now = self.original
+        if now is None or self._pending is not None or not has_values(now):
+            return
+        if self.is_unfilled or (version_of(now) == self.version and self._differs_from(now)):
+            self.copy, self.version = now.detach().clone(), version_of(now)
+            if self.holder is not None:
+                self.holder.copy = self.copy
 
     def verify(self, grad_fn: Any) -> None:
         """Ask torch whether the value is still the one that was saved."""
@@ -165,13 +186,22 @@ class SavedTensor:
             self.holder.copy = None
         self.copy = None
 
+    def _is_refused(self, original: Tensor) -> bool:
+        """Torch neither unpacks such a view nor takes hooks on it."""
+        is_written = not self.is_foreign and version_of(original) != self.version
+        return is_written and is_refused_view(original)
+
     def _has_changed(self) -> bool:
         copy, now = self.copy, self.original
         if copy is None or _is_number(copy):
             return False
         if now is None or isinstance(self._raw.data, Holder) or version_of(now) != self.version:
             return True
-        if not has_values(now):
+        return self._differs_from(now) if has_values(now) else is_deallocated(now)
+
+    def _differs_from(self, now: Tensor) -> bool:
+        copy = self.copy
+        if copy is None or copy is now:
             return False
         comparable = now.layout is torch.strided and (now.dtype, now.device) == (
             copy.dtype,
@@ -209,7 +239,7 @@ def settle(saved: list[SavedTensor], copies: CopyCache) -> None:
     ours = Counter(_storage_key(tensor) for each, tensor in waiting if _is_spent(each))
     for each, tensor in waiting:
         each._pending = None
-        if version_of(tensor) != each.version:
+        if version_of(tensor) != each.version or not has_values(tensor):
             continue
         alone = _is_spent(each) and _storage_users(tensor) == ours[_storage_key(tensor)]
         each.copy = tensor if alone else _shared_copy(tensor, copies)

@@ -66,6 +66,7 @@ def value_then(value: Value) -> Tensor:
     if (
         tensor is not None
         and recorded is not None
+        and has_values(tensor)
         and version_of(tensor) == value.version
         and repr(summary_of(tensor)) == repr(recorded)
     ):

@@ -18,8 +18,8 @@ from autograd_lens.graph.collector import collector_paused
 
 _MOST_OUTPUTS = 8
 _UNREADABLE_NOTE = (
-    "Some gradients are not shown: the lens cannot read meta, fake or nested tensors, "
-    "or subclasses with a __torch_dispatch__ of their own."
+    "Some gradients are not shown: the lens cannot read meta, fake, nested or batched tensors, "
+    "those whose storage is freed, or subclasses with a __torch_dispatch__ of their own."
 )
 
 

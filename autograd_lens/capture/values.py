@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from autograd_lens.capture.flow import ALIAS_WRITE, SEQUENCES, Leaf, Memory, Op, Value, version_of
 from autograd_lens.capture.keeping import MIB, Budget, Kept, byte_count, has_values
 from autograd_lens.capture.older_torch import RESURRECTS_TENSORS, node_owner, weak_reference
+from autograd_lens.capture.views import is_refused_view
 
 _LONG_LIST = 64
 _CUSTOM = torch.autograd.function.BackwardCFunction
@@ -72,7 +73,10 @@ class ValueTable:
 
     def settle(self, value: Value, tensor: Tensor) -> None:
         """Read where a tensor that requires a gradient hangs in the graph."""
-        value.grad_fn = tensor.grad_fn
+        try:
+            value.grad_fn = tensor.grad_fn
+        except RuntimeError:  # A view that torch refuses, which the user may never use again.
+            return
         if value.grad_fn is not None:
             value.slot, value.leaf = tensor.output_nr, None
             if isinstance(value.grad_fn, _CUSTOM):
@@ -107,7 +111,12 @@ class ValueTable:
         if value.kept.copy is not None and not value.requires_grad:
             return
         if self.rerun_budget.allows(byte_count(tensor)):
-            value.tied = tensor.clone()
+            try:
+                value.tied = tensor.clone()
+            except RuntimeError:
+                if is_refused_view(tensor):  # The user's own call is about to raise.
+                    return
+                raise
             value.kept = Kept(value.tied.detach())
 
     def _join_graph(self, function: Op) -> None:
