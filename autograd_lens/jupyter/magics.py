@@ -85,6 +85,7 @@ class LensMagics(Magics):
         self._outermost_cell: object = None
         self._running: tuple[Options, Trace] | None = None
         self._latest: Trace | None = None
+        self._displayhook: Any = None
 
     @no_var_expand
     @needs_local_scope
@@ -164,6 +165,8 @@ class LensMagics(Magics):
             cells.release_stale(info)
             self._running = options, trace_cell(self.shell.user_ns).__enter__()
             self.shell.showtraceback = self._show_traceback
+            self._displayhook = self.shell.display_trap.hook
+            self.shell.display_trap.hook = self._display
 
     def after_cell(self, result: Any) -> None:
         # An interrupted await leaves no result.
@@ -174,8 +177,8 @@ class LensMagics(Magics):
             return
         (options, trace), self._running = self._running, None
         del self.shell.showtraceback
+        self.shell.display_trap.hook = self._displayhook
         error = result and (result.error_before_exec or result.error_in_exec)
-        trace._result = result and result.result
         trace.__exit__(error and type(error), error, error and error.__traceback__)
         if result and result.error_before_exec:
             return
@@ -183,6 +186,12 @@ class LensMagics(Magics):
             self._present(trace, options)
         except KeyboardInterrupt:
             print("The cell has run, but its lens was interrupted. %autograd_lens opens it.")
+
+    def _display(self, value: Any = None) -> None:
+        # IPython forgets the value of a last expression that ends in a semicolon.
+        if self._running is not None:
+            self._running[1]._result = value
+        self._displayhook(value)
 
     def _show_traceback(self, *arguments: Any, **options: Any) -> None:
         if error := sys.exception():

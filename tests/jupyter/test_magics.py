@@ -28,10 +28,12 @@ def module_shell(tmp_path_factory):
 
 @pytest.fixture
 def shell(module_shell):
-    module_shell.run_cell(START)
+    # IPython looks for a silencing semicolon in the last cell of its history.
+    module_shell.run_cell(START, store_history=True)
     yield module_shell
     assert not torch.overrides._get_current_function_mode_stack()
     assert "showtraceback" not in vars(module_shell)
+    assert module_shell.display_trap.hook is module_shell.displayhook
 
 
 def observe(shell, capsys, cell):
@@ -73,6 +75,13 @@ def test_lines_are_numbered_as_in_the_editor(shell):
     location = shell.user_ns["t"].node("ExpBackward0").location
     assert (location.line, location.code) == (3, "z = y.exp()")
     assert location.label == f"In [{result.execution_count}]"
+
+
+@pytest.mark.parametrize("ending", ["", ";", ";  # quietly"])
+def test_the_last_expression_gets_a_backward_pass_even_if_it_is_not_shown(shell, ending):
+    shell.run_cell(f"%%autograd_lens -o t\n(x * 3).sum(){ending}", store_history=True)
+    assert shell.user_ns["t"].node("MulBackward0").outgoing[0].tolist() == [3, 3]
+    assert shell.user_ns["x"].grad is None
 
 
 def test_a_cell_that_raises_keeps_what_was_recorded(shell, capsys):
