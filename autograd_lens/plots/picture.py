@@ -167,7 +167,8 @@ def _scatter(axes: Axes, trace: Part) -> None:
         across = -1 if "left" in position else 1 if "right" in position else 0
         offset = (3 * across, 5 if "top" in position else -11)
         align = ("right", "center", "left")[across + 1]
-        axes.annotate(text, at, offset, textcoords="offset points", ha=align, fontsize=7)
+        ink = _colour(trace["textfont"]["color"])
+        axes.annotate(text, at, offset, textcoords="offset points", ha=align, fontsize=7, color=ink)
 
 
 def _edges(ticks: Array, cells: int) -> Array:

@@ -118,7 +118,7 @@ class _Style:
 
     def _rows(self, box: Box, grey: bool) -> list[str]:
         title = _shorten_middle(box.title, _LONGEST_TITLE)
-        muted = "faint" if grey else "muted"
+        muted = "faint" if grey and box.severity is None else "muted"
         rows = [
             self._text(
                 f"▸ {title}" if box.kind == "group" else title,

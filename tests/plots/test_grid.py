@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from matplotlib.colors import to_rgb
 
 import autograd_lens as al
 from tests.plots.reference import assert_arrows, close, drawn, facts, trace
@@ -138,6 +139,24 @@ def test_large_inputs_are_thinned_with_a_note_and_keep_their_peaks():
     assert "5 × 5 pixels" in repr(explorer)
     assert "4,199 of the points" in repr(explorer)
     assert explorer.numbers["input_gradient"].shape == (1, 300, 500)
+
+
+def test_every_written_value_stands_out_from_its_pixel():
+    def luminance(rgb):
+        return ((np.asarray(rgb) + 0.055) / 1.055) ** 2.4 @ [0.2126, 0.7152, 0.0722]
+
+    figure = al.grid_explorer(torch.arange(25.0).reshape(5, 5), torch.zeros(2)).figures["image"]
+    dark, light = (np.array(to_rgb(colour)) for _, colour in figure.data[0].colorscale)
+    labels = [
+        (float(text), each.textfont.color)
+        for each in figure.select_traces({"mode": "markers+text"})
+        for text in each.text
+    ]
+    assert sorted(value for value, _ in labels) == list(range(25))
+    for value, ink in labels:
+        pixel = dark + (light - dark) * value / 24
+        low, high = sorted([luminance(pixel), luminance(to_rgb(ink))])
+        assert (high + 0.05) / (low + 0.05) > 4.4
 
 
 @pytest.mark.parametrize("bad", [float("nan"), float("inf"), 1e30])

@@ -7,6 +7,7 @@ import math
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 
 from autograd_lens.plots import drawing as draw
 from autograd_lens.plots.drawing import BLUE, GREEN, GREY, INK, ORANGE, PAPER, Array, Figure, Part
@@ -18,6 +19,8 @@ MAX_POINTS = 20
 MAX_WRITTEN = 5
 """Images up to this size have their values written in."""
 DARKEST, LIGHTEST = "#2b3038", "#a3abb8"
+MID_GREY = 0.57
+"""The place between those two where black text starts to read better than white."""
 FARTHEST = 3.0
 """Points beyond this are left out of view, since they would shrink the image to a dot."""
 MODE_COLOURS = {"bilinear": ORANGE, "nearest": BLUE, "bicubic": GREEN}
@@ -93,10 +96,18 @@ def _pixels(sampling: Sampling, values: Array, scale: Part, quantity: str) -> li
         at = (across[broken], down[broken])
         data.append(draw.dots(*at, draw.RED, "NaN or infinite", size=6, symbol="x"))
     if max(values.shape) <= MAX_WRITTEN:
-        texts = [draw.number(value, 3) for value in values.flat]
-        labels = draw.labelled(texts, "top center", 14, "#ffffff" if opaque else INK)
-        data.append(draw.dots(across.ravel(), down.ravel(), draw.CLEAR, **labels))
+        inks = _inks(values, scale) if opaque else np.full(values.shape, INK)
+        for ink in np.unique(inks).tolist():
+            texts = [draw.number(value, 3) for value in values[inks == ink]]
+            labels = draw.labelled(texts, "top center", 14, ink)
+            data.append(draw.dots(across[inks == ink], down[inks == ink], draw.CLEAR, **labels))
     return data
+
+
+def _inks(values: Array, scale: Part) -> NDArray[np.str_]:
+    """The colour of text on each grey pixel. One that is not finite shows the page instead."""
+    middle = (1 - MID_GREY) * scale["zmin"] + MID_GREY * scale["zmax"]
+    return np.where(np.isfinite(values), np.where(values > middle, "#000000", "#ffffff"), INK)
 
 
 def _marker(state: GridState) -> Part:
