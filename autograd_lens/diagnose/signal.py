@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 
 from autograd_lens.backward.calling import call_node
-from autograd_lens.capture.keeping import summary_of
+from autograd_lens.backward.replay import gradients_of
+from autograd_lens.capture.keeping import copies_of, is_whole, summary_of
 from autograd_lens.capture.nodes import Gradients, LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.errors import LensError
 
 _MOST_PROBES = 32
-RESHAPES = ("View", "Unsqueeze", "Expand", "Reshape", "UnsafeView", "ToCopy", "Alias")
-_NORMS = ("BatchNorm", "LayerNorm", "GroupNorm")
+RESHAPES = ("View", "Unsqueeze", "Expand", "Reshape", "UnsafeView", "ToCopy", "TBackward")
+NORMS = ("BatchNorm", "LayerNorm", "GroupNorm")
 _BIAS_POSITIONS = {"Addmm": 0, "Convolution": 2}
 _NOISE = {torch.float32: 2e-5, torch.complex64: 2e-5, torch.float64: 1e-13}
 """What is left, relative to the terms, of a sum that is zero on paper."""
@@ -92,14 +93,27 @@ class Signal:
         if self._probes >= _MOST_PROBES or node.is_custom:
             return False
         self._probes += 1
+        arrived = self.within.incoming.get(node, ())
+        cancels = self._grows_when_scrambled(link, copies_of(arrived))
+        if cancels and link.norm and not is_whole(arrived) and not is_norm_scale(link):
+            # Evenly spread numbers mislead where the real ones are huge in places that don't count.
+            try:
+                return self._grows_when_scrambled(link, gradients_of(self.within, node)[0])
+            except (LensError, RuntimeError):
+                return False
+        return cancels
+
+    def _grows_when_scrambled(self, link: Link, real: Iterable[Tensor | None]) -> bool:
+        """Random signs undo a cancellation, and change nothing where the node is flat."""
+        node, noise = link.source, _noise(link.target)
         probes = random_gradients(node, self.norms[node])
-        for slot, kept in enumerate(self.within.incoming.get(node, ())):
+        arrived = zip(self.within.incoming.get(node, ()), real, strict=False)
+        for slot, (kept, gradient) in enumerate(arrived):
             probe = probes[slot]
             if kept is None:
                 probes[slot] = None
-            elif probe is not None and kept.copy is not None and not kept.copy.is_sparse:
-                # Random signs undo a cancellation, and change nothing where the node is flat.
-                probes[slot] = kept.copy * probe / probe.abs().mean()
+            elif probe is not None and gradient is not None and not gradient.is_sparse:
+                probes[slot] = gradient * probe / probe.abs().mean()
         answer = respond(node, probes)[link.position]
         return answer is not None and link.norm < noise * summary_of(answer).norm
 
@@ -116,13 +130,13 @@ def is_offset(link: Link) -> bool:
         return False
     if kind in ("Add", "Sub"):
         return count_of(link.target) < count_of(link.source)
-    return link.position == (2 if kind.endswith(_NORMS) else _BIAS_POSITIONS.get(kind))
+    return link.position == (2 if kind.endswith(NORMS) else _BIAS_POSITIONS.get(kind))
 
 
 def is_norm_scale(link: Link) -> bool:
     """Whether the edge leads to the weight of a norm layer."""
     kind = link.source.name.partition("Backward")[0]
-    is_norm = kind.endswith(_NORMS) or kind.startswith("WeightNorm")
+    is_norm = kind.endswith(NORMS) or kind.startswith("WeightNorm")
     return link.target.is_leaf and link.position == 1 and is_norm
 
 

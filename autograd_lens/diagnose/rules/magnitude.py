@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
+from statistics import median
 
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
@@ -12,6 +14,7 @@ from autograd_lens.diagnose.drafts import Draft, listing, op_name, place
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.runaway import HUGE, RUNAWAY_FIX, runaway_until
 from autograd_lens.diagnose.signal import (
+    NORMS,
     Link,
     Signal,
     is_norm_scale,
@@ -37,6 +40,10 @@ _PRODUCTS = ("Mul", "Mm", "Bmm", "Mv", "Addmm", "Convolution")
 _PRODUCT_FIX = (
     "The other factor of this product is far from 1 in size: normalise the data, and start "
     "weights at a scale of `fan_in ** -0.5`."
+)
+_NORM_FIX = (
+    "A norm multiplies the gradient by its weight and divides it by the spread of its input: "
+    "bring both near 1."
 )
 _SINGLE_FIXES = {
     "vanishing": "Bring its input into the range where it is steep, or work with logits or logs.",
@@ -102,7 +109,9 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
     name = op_name(culprits[0].op, culprits[0].name)
     rounds = {n.op for n in chain[1:] if n.op and n.op.site is site and op_name(n.op) == name}
     where = f"over {len(chain) - 1} nodes"
-    if len(rounds) > 2:
+    if len(rounds) > 2 and _is_steady(
+        [totals[n] for n in chain if n.op in rounds], totals[ends[0]]
+    ):
         factor = 10 ** (totals[ends[0]] / len(rounds))
         where = f"by a factor of about {factor:.2g} in each of {len(rounds)} rounds with {name}"
     if single:
@@ -116,8 +125,17 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
     fix = (_SINGLE_FIXES if single else _FIXES)[kind]
     if single and culprits[0].name.startswith(_PRODUCTS):
         fix = _PRODUCT_FIX
+    elif single and culprits[0].name.partition("Backward")[0].endswith(NORMS):
+        fix = _NORM_FIX
     places = _places(facts, culprits)
     return Draft(kind, "warning", message, fix, places, leaves, culprits[0], [*reversed(chain)])
+
+
+def _is_steady(marks: list[float], total: float) -> bool:
+    """Whether the typical round has its share of the change. The marks are running totals."""
+    marks = sorted(set(marks))
+    changes = [later - earlier for earlier, later in pairwise(marks)]
+    return bool(changes) and median(changes) > total / len(marks) / 2
 
 
 def _starving(
@@ -184,7 +202,7 @@ def _steps(signal: Signal) -> tuple[dict[LiveNode, LiveNode], dict[LiveNode, flo
         ratio = signal.norms[node] / signal.norms[source]
         chosen = source.op is not None and calls[source.op.site] == 1
         by_design = source.name.startswith(_REDUCTIONS) or _is_weighting(source, node, chosen)
-        by_design |= _is_gain(signal, link)
+        by_design |= _is_gain(signal, link) or (ratio < 1 and _is_opening(signal, link))
         # A shift or a scale that a later norm all but undoes is left with next to nothing.
         by_design |= ratio < 1 and (is_offset(link) or is_norm_scale(link))
         by_design |= node.is_leaf and is_opaque(source)
@@ -202,6 +220,24 @@ def _is_gain(signal: Signal, link: Link) -> bool:
     if scale.leaf is None or len(signal.arriving[scale]) > _MOST_USES:
         return False
     return sum(size > 1 for size in scale.leaf.first.shape) <= 1
+
+
+def _is_opening(signal: Signal, link: Link) -> bool:
+    """Whether the other factor is a weight that started near zero and is quickly growing."""
+    node = link.source
+    if link.target.is_leaf or not (node.name.startswith(_PRODUCTS) or "Norm" in node.name):
+        return False
+    for position, (other, _) in enumerate(node.edges):
+        if other is None or position == link.position or other not in signal.alive:
+            continue
+        weight = unreshaped(other)
+        if weight.leaf is None or is_offset(Link(node, position, weight, 0.0)):
+            continue
+        summary = weight.values[0].summary if weight.values else None
+        is_layer = len(signal.arriving[weight]) <= _MOST_USES
+        if summary and is_layer and signal.norms[weight] > max(10 * summary.norm, _TINY):
+            return True
+    return False
 
 
 def _is_weighting(node: LiveNode, target: LiveNode, once: bool) -> bool:

@@ -38,6 +38,8 @@ def zero_gradient(facts: Facts) -> Iterator[Draft]:
         if not stop.leaves:
             continue
         origin = _origin(facts, stop, by_op)
+        if not excuses[origin]:
+            origin = _flattener(facts, origin, by_op)
         zero = zero_factor(stop) if origin is not stop else None
         zeros = facts.flow.upstream([zero], is_all_zero) if zero else {}
         follows = any(value.producer is origin.node.op for value in zeros)
@@ -83,6 +85,9 @@ def _places(facts: Facts, stop: Stop) -> list[Place | None]:
     if zero is not None:
         places += facts.at(_birth_of_zero(facts, zero).producer, "the zero comes from here")[:1]
     elif not stop.signal.dead_ends[stop.link]:
+        given = stop.node.op.sources[:1] if stop.node.op else []
+        for value in filter(is_all_zero, given):
+            places += facts.at(_birth_of_zero(facts, value).producer, "zeros from here on")[:1]
         places += facts.at(stop.link.target.op, "its input")[:1]
     return [*places, loss]
 
@@ -102,6 +107,24 @@ def _origin(facts: Facts, stop: Stop, by_op: dict[Op, Stop]) -> Stop:
             if other is not None and other.node is not stop.node and zero_factor(other) is None:
                 return other
     return stop
+
+
+def _flattener(facts: Facts, stop: Stop, by_op: dict[Op, Stop]) -> Stop:
+    """The earliest stop whose constant result is all that this one gets, or else itself."""
+    if stop.node.op is None or stop.link is None or is_flat(stop):
+        return stop
+    constants = facts.flow.upstream(filter(_is_flattened, stop.node.op.sources), _is_flattened)
+    ops = (value.producer for value in constants if value.producer in by_op)
+    first = min(filter(None, ops), key=lambda op: op.index, default=None)
+    return by_op[first] if first else stop
+
+
+def _is_flattened(value: Value) -> bool:
+    """Whether a computed tensor holds one number many times."""
+    summary = value.summary
+    if value.grad_fn is None or summary is None:
+        return False
+    return summary.count > 1 and summary.min == summary.max
 
 
 def _excuse(facts: Facts, stop: Stop, dead: dict[Leaf, Pass]) -> str:
@@ -130,10 +153,9 @@ def _excuse(facts: Facts, stop: Stop, dead: dict[Leaf, Pass]) -> str:
 def _not_routed(facts: Facts, stop: Stop) -> str:
     """An expert that this batch did not choose."""
     op = stop.node.op
-    if op is None or not all(map(facts.is_alternative, stop.leaves)):
+    if op is None or is_flat(stop) or not all(map(facts.is_alternative, stop.leaves)):
         return ""
-    ops = [op, *(node.op for node in stop.branch if node.op)]
-    empty = any(0 in value.shape for each in ops for value in each.inputs)
+    empty = emptied_by(stop) is not None
     zero = zero_factor(stop)
     choices = [value for value in op.sources if value is zero or not value.is_float]
     cuts = (cut for value in facts.flow.upstream(choices) for cut in facts.flow.cuts_into(value))
