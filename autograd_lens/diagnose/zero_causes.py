@@ -20,7 +20,10 @@ from autograd_lens.graph.records import Summary
 
 _STEPS = frozenset({"Round", "Floor", "Ceil", "Trunc", "Sign", "Sgn", "Heaviside"})
 _DRAWS = frozenset({"Normal", "Bernoulli", "Poisson", "Uniform"})
-_SELECTIONS = frozenset({"Where", "MaskedFill", "CopySlices", "IndexPut", "Index", "Copy", "Cat"})
+_SELECTIONS = frozenset(
+    {"Where", "MaskedFill", "CopySlices", "IndexPut", "Index", "Copy", "Cat"}
+    | {"IndexCopy", "IndexFill", "MaskedScatter", "Scatter"}
+)
 _RECTIFIERS = frozenset({"Relu", "Clamp", "ClampMin", "ClampMax", "Hardtanh", "Threshold", "Abs"})
 _SQUASHES = frozenset({"Sigmoid", "Tanh", "Softmax", "Exp", "Softplus", "Hardsigmoid"})
 _PRODUCTS = frozenset(

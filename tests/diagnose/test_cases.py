@@ -75,6 +75,7 @@ REASONS = {
     "second_derivative_of_relu_net": "does not change with the weights",
     "shifted_empty_slice": "`guess` has no elements",
     "softmax_over_single_column": "dimension of size 1",
+    "spare_weight_set_through_data": "never uses `spare`",
     "square_starts_at_zero": "is exactly zero",
     "where_unselected_overflow": "`where` leaves that out",
 }

@@ -10,33 +10,25 @@ from statistics import median
 
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
+from autograd_lens.diagnose.changes import PRODUCTS, steps_of
 from autograd_lens.diagnose.drafts import Draft, listing, op_name, place
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.runaway import HUGE, RUNAWAY_FIX, runaway_until
 from autograd_lens.diagnose.signal import (
     NORMS,
-    Link,
     Signal,
-    is_norm_scale,
-    is_offset,
-    is_opaque,
-    unreshaped,
 )
 from autograd_lens.graph.findings import Kind, Place
 
 _ORDERS = 5.0
 """Powers of ten over which a change counts."""
 _TINY = 2e-5
-_MOST_USES = 8
-"""A layer may be called on a few inputs. One that is called more often is a recurrence."""
-_REDUCTIONS = ("Mean", "Sum", "MseLoss", "NllLoss", "L1Loss", "BinaryCrossEntropyWithLogits")
 _FIXES = {
     "vanishing": "Use residual connections or norm layers, activations that do not saturate, "
     "or a shorter chain; `nn.init.kaiming_normal_` keeps the scale of ReLU layers.",
     "exploding": "Shorten the chain by detaching every few steps, or start with smaller weights. "
     "`clip_grad_norm_` bounds the step, but does not mend its direction.",
 }
-_PRODUCTS = ("Mul", "Mm", "Bmm", "Mv", "Addmm", "Convolution")
 _PRODUCT_FIX = (
     "The other factor of this product is far from 1 in size: normalise the data, and start "
     "weights at a scale of `fan_in ** -0.5`."
@@ -76,7 +68,7 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
         ends = [n for n in ends if all(each.norms.get(n, 0) < _TINY for each in others)]
     if not ends:
         return None
-    parents, changes = _steps(signal)
+    parents, changes = steps_of(signal)
     totals: dict[LiveNode, float] = {}
     for node in signal.order:
         before = totals.get(parents[node], 0.0) if node in parents else 0.0
@@ -123,7 +115,7 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
     )
     message += f", the worst hit of {len(leaves)} tensors." if len(leaves) > 1 else "."
     fix = (_SINGLE_FIXES if single else _FIXES)[kind]
-    if single and culprits[0].name.startswith(_PRODUCTS):
+    if single and culprits[0].name.startswith(PRODUCTS):
         fix = _PRODUCT_FIX
     elif single and culprits[0].name.partition("Backward")[0].endswith(NORMS):
         fix = _NORM_FIX
@@ -186,70 +178,6 @@ def _places(facts: Facts, culprits: list[LiveNode]) -> list[Place | None]:
     if weights and len(culprits) < 2:
         places += facts.at(weights[0].producer, "its weight is set here")[:1]
     return places + facts.at(made, "its input")[:1]
-
-
-def _steps(signal: Signal) -> tuple[dict[LiveNode, LiveNode], dict[LiveNode, float]]:
-    """Each node's strongest sender, and the powers of ten by which the norm changes from there."""
-    parents: dict[LiveNode, LiveNode] = {}
-    changes: dict[LiveNode, float] = {}
-    calls = Counter(node.op.site for node in signal.order if node.op)
-    for node, links in signal.arriving.items():
-        real = [each for each in links if signal.carries(each)]
-        if not real or node not in signal.alive:
-            continue
-        link = max(real, key=lambda each: each.norm)
-        source = parents[node] = link.source
-        ratio = signal.norms[node] / signal.norms[source]
-        chosen = source.op is not None and calls[source.op.site] == 1
-        by_design = source.name.startswith(_REDUCTIONS) or _is_weighting(source, node, chosen)
-        by_design |= _is_gain(signal, link) or (ratio < 1 and _is_opening(signal, link))
-        # A shift or a scale that a later norm all but undoes is left with next to nothing.
-        by_design |= ratio < 1 and (is_offset(link) or is_norm_scale(link))
-        by_design |= node.is_leaf and is_opaque(source)
-        changes[node] = math.log10(ratio) if 0 < ratio < math.inf and not by_design else 0.0
-    return parents, changes
-
-
-def _is_gain(signal: Signal, link: Link) -> bool:
-    """Whether the other factor is a learnt scale for each channel, and not that of a recurrence."""
-    node = link.source
-    other = node.edges[1 - link.position][0] if node.name.startswith("MulBackward0") else None
-    if other is None or link.target.is_leaf or len(signal.arriving[other]) > _MOST_USES:
-        return False
-    scale = unreshaped(other)
-    if scale.leaf is None or len(signal.arriving[scale]) > _MOST_USES:
-        return False
-    return sum(size > 1 for size in scale.leaf.first.shape) <= 1
-
-
-def _is_opening(signal: Signal, link: Link) -> bool:
-    """Whether the other factor is a weight that started near zero and is quickly growing."""
-    node = link.source
-    if link.target.is_leaf or not (node.name.startswith(_PRODUCTS) or "Norm" in node.name):
-        return False
-    for position, (other, _) in enumerate(node.edges):
-        if other is None or position == link.position or other not in signal.alive:
-            continue
-        weight = unreshaped(other)
-        if weight.leaf is None or is_offset(Link(node, position, weight, 0.0)):
-            continue
-        summary = weight.values[0].summary if weight.values else None
-        is_layer = len(signal.arriving[weight]) <= _MOST_USES
-        if summary and is_layer and signal.norms[weight] > max(10 * summary.norm, _TINY):
-            return True
-    return False
-
-
-def _is_weighting(node: LiveNode, target: LiveNode, once: bool) -> bool:
-    """Whether the node squares an error or weighs a loss."""
-    op = node.op
-    if op is not None and once and (op.name == "square" or op.args[1:] == (2,)):
-        return node.name.startswith("Pow")  # A squared error is as large as the data.
-    if op is None or not node.name.startswith(("Mul", "Div")):
-        return False
-    others = [value for value in op.sources if value.grad_fn is not target.grad_fn]
-    scalar = all(not value.shape for value in op.outputs)
-    return once and scalar and not any(value.requires_grad for value in others)
 
 
 def _divergence(facts: Facts) -> Draft | None:

@@ -102,7 +102,7 @@ def _idle(facts: Facts, leaves: list[Leaf], within: Pass) -> Draft:
     built = built_place(facts.recording, first.module)
     places: list[Place | None] = [built] if built else facts.at(first.first.producer, "made here")
     users = [op for value in facts.values_of.get(first, ()) for op in facts.flow.users[value]]
-    reads = [op for op in users if not any(value.leaf is first for value in op.outputs)]
+    reads = [op for op in users if not _only_writes(facts, op, first)]
     message = f"The forward pass never uses {listing(leaves)}."
     if reads:
         message = f"Only {op_name(reads[-1])} reads {listing(leaves)}, and no loss uses that."
@@ -110,6 +110,14 @@ def _idle(facts: Facts, leaves: list[Leaf], within: Pass) -> Draft:
     places += [*facts.at(_last_in_owner(facts, first), "its model ends here")[:1]]
     fix = f"Use it in the forward pass. {_FREEZE}"
     return Draft("unused", "warning", message, fix, [*places, facts.loss_place(within)], leaves)
+
+
+def _only_writes(facts: Facts, op: Op, leaf: Leaf) -> bool:
+    """Whether the call sets the leaf's numbers, directly or as ``weight.data.normal_()`` does."""
+    if any(value.leaf is leaf for value in op.outputs):
+        return True
+    aliases = {value for value in op.outputs if value.memory is leaf.latest.memory}
+    return any(not aliases.isdisjoint(later.written) for later in facts.flow.ops if aliases)
 
 
 def _last_in_owner(facts: Facts, leaf: Leaf) -> Op | None:

@@ -138,7 +138,7 @@ def _excuse(facts: Facts, stop: Stop, dead: dict[Leaf, Pass]) -> str:
         return "its terms cancel in the sum, as always for a bias before a softmax or a norm"
     if stop.link and is_norm_scale(stop.link) and signal.dead_ends[stop.link]:
         return "its terms cancel in the sum, as they do for a scale that a later norm undoes"
-    zero = zero_factor(stop)
+    zero = zero_factor(stop) or _zero_result(stop)
     if zero is not None:
         for value in facts.flow.upstream([zero], is_all_zero):
             if value.leaf is not None and value.leaf.moved and value.leaf not in dead:
@@ -150,12 +150,23 @@ def _excuse(facts: Facts, stop: Stop, dead: dict[Leaf, Pass]) -> str:
     return ""
 
 
+def _zero_result(stop: Stop) -> Value | None:
+    """The result of a custom Function that returns zeros both ways, as a product with zero does."""
+    op, link = stop.node.op, stop.link
+    if not (stop.node.is_custom and op and link and len(op.outputs) == 1):
+        return None
+    sent = stop.signal.within.outgoing[stop.node][link.position]
+    return op.outputs[0] if sent is not None and is_all_zero(op.outputs[0]) else None
+
+
 def _not_routed(facts: Facts, stop: Stop) -> str:
     """An expert that this batch did not choose."""
     op = stop.node.op
     if op is None or is_flat(stop) or not all(map(facts.is_alternative, stop.leaves)):
         return ""
-    empty = emptied_by(stop) is not None
+    uses = (node.op for node in stop.branch if node.op and any(t.is_leaf for t in node.targets))
+    results = [value for each in uses for value in each.outputs]
+    empty = emptied_by(stop) is not None or (bool(results) and all(0 in v.shape for v in results))
     zero = zero_factor(stop)
     choices = [value for value in op.sources if value is zero or not value.is_float]
     cuts = (cut for value in facts.flow.upstream(choices) for cut in facts.flow.cuts_into(value))
