@@ -6,7 +6,7 @@ import math
 
 from autograd_lens.plots.drawing import number, percent, vector
 from autograd_lens.plots.grid import figures
-from autograd_lens.plots.grid.sampling import MODES, PADDINGS
+from autograd_lens.plots.grid.sampling import MODES, PADDINGS, either
 from autograd_lens.plots.grid.state import GridState
 from autograd_lens.plots.page import (
     Card,
@@ -29,7 +29,7 @@ SHAPES = {
 def grid_page(state: GridState) -> Page:
     sampling = state.sampling
     outside, count = int(sampling.outside.sum()), sampling.outside.numel()
-    still = int((sampling.grid_gradient == 0).all(-1).sum())
+    still = count - int(either(sampling.grid_gradient != 0).sum())
     pixel = [sampling.pixel(axis, state.position[axis]) for axis in (0, 1)]
     place = f"at {vector(state.position)}: column {number(pixel[0])}, row {number(pixel[1])}"
     facts = [
@@ -156,7 +156,7 @@ def _notes(state: GridState) -> list[str]:
     drawn, count = len(figures.drawn_points(sampling)), sampling.outside.numel()
     if drawn < count:
         notes.append(f"Thinned for display: {drawn:,} of {count:,} points are drawn.")
-    if hidden := int((~(sampling.grid.abs() <= figures.FARTHEST)).any(-1).sum()):
+    if hidden := int(either(~(sampling.grid.abs() <= figures.FARTHEST)).sum()):
         notes.append(
             f"{hidden:,} of the points are not finite or lie beyond ±{figures.FARTHEST:g}, out of "
             "view. grid_sample expects positions from −1 to 1, not pixel indices."

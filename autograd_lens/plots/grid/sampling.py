@@ -17,6 +17,11 @@ SLICE_PIXELS = 12
 FARTHEST_SLICE = 1e4
 
 
+def either(pairs: torch.Tensor) -> torch.Tensor:
+    """``pairs.any(-1)``, which torch is slow at for an axis of two."""
+    return pairs[..., 0] | pairs[..., 1]
+
+
 @dataclass(frozen=True)
 class Neighbour:
     """A pixel that a sample depends on. Padding can fold several taps into one pixel."""
@@ -101,10 +106,10 @@ class Sampling:
         )
         return gradient[0]
 
-    @property
+    @cached_property
     def outside(self) -> torch.Tensor:
         """(h, w): whether a point lies beyond −1 or 1, where padding decides its value."""
-        return (self.grid.abs() > 1).any(-1)
+        return either(self.grid.abs() > 1)
 
     def _weights_along(self, axis: int, position: float) -> list[tuple[int, float, float]]:
         """(pixel, weight, slope) along one axis, read off by sampling one-hot images."""

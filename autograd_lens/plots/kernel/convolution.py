@@ -48,7 +48,7 @@ def _filter(axis: Axis, transposed: bool) -> Filter | None:
     result = _convolve(found, signal, axis, transposed)
     if axis.antialias:
         result = result / _convolve(found, torch.ones_like(signal), axis, transposed)
-    return found if same(result, axis.apply(signal.to(axis.device)).cpu()) else None
+    return found if same(result, axis.probed.cpu()) else None
 
 
 def _convolve(found: Filter, signal: torch.Tensor, axis: Axis, transposed: bool) -> torch.Tensor:
@@ -69,7 +69,7 @@ def _written(taps: list[float], mode: str) -> str:
 def convolution_code(resize: Resize) -> str | None:
     """Code that computes the resize ``y`` of a batch ``x``, borders included; None if none does."""
     transposed = any(axis.step < 1 for axis in resize.axes)
-    found = {axis: _filter(axis, transposed) for axis in resize.axes}
+    found = {axis: _filter(axis, transposed) for axis in set(resize.axes)}
     filters = [each for axis in resize.axes if (each := found[axis])]
     count = resize.dimensions
     if len(filters) < count:

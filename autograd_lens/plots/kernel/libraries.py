@@ -49,11 +49,11 @@ def opencv(resize: Resize) -> Verdict:
 def _filtered(resize: Resize, name: str, *, antialias: bool) -> Verdict:
     """Both libraries place samples by the sizes. Pillow always antialiases, and OpenCV never."""
     mode = "bilinear" if resize.mode in LINEAR else resize.mode
-    theirs = [
-        Axis(axis.in_size, axis.out_size, mode, False, antialias, None, 2, axis.device)
+    theirs = {
+        axis: Axis(axis.in_size, axis.out_size, mode, False, antialias, None, 2, axis.device)
         for axis in resize.axes
-    ]
-    if all(ours.acts_like(other) for ours, other in zip(resize.axes, theirs, strict=True)):
+    }
+    if all(ours.acts_like(other) for ours, other in theirs.items()):
         return Verdict(True, name, "The same weights, up to rounding.")
     needs = []
     if resize.antialias != antialias:
@@ -67,7 +67,7 @@ def _filtered(resize: Resize, name: str, *, antialias: bool) -> Verdict:
 
 def _nearest(resize: Resize, name: str, *, centred: bool) -> Verdict:
     on_boundary = False
-    for axis in resize.axes:
+    for axis in dict.fromkeys(resize.axes):
         pixels = torch.arange(axis.in_size, dtype=torch.float64, device=axis.device)
         ours = axis.apply(pixels[None])[0].long()
         # Positions in whole numbers, as multiples of 1 / (2 out_size) of an input pixel.

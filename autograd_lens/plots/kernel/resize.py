@@ -118,7 +118,15 @@ class Axis:
 
     def taps(self, output: int) -> dict[int, float]:
         """The inputs that an output reads, and their weights."""
-        return _sparse(self.rows([output])[0])
+        if output not in self._last_taps:
+            self._last_taps.clear()
+            self._last_taps[output] = _sparse(self.rows([output])[0])
+        return dict(self._last_taps[output])
+
+    @cached_property
+    def _last_taps(self) -> dict[int, dict[int, float]]:
+        """A page asks for the picked output's taps many times over."""
+        return {}
 
     def sources(self, input: int) -> dict[int, float]:
         """The outputs whose gradient an input receives, and their weights."""
@@ -135,9 +143,13 @@ class Axis:
         ones = torch.ones(1, self.out_size, dtype=torch.float64, device=self.device)
         return self.transpose(ones)[0] * self.reached
 
+    @cached_property
+    def probed(self) -> torch.Tensor:
+        """``W`` applied to the probe."""
+        return self.apply(probe(self.in_size, self.device))
+
     def acts_like(self, other: Axis) -> bool:
-        signal = probe(self.in_size, self.device)
-        return same(self.apply(signal), other.apply(signal))
+        return self == other or same(self.probed, other.probed)
 
     @cached_property
     def step(self) -> float:
@@ -282,7 +294,7 @@ class Resize:
     def axes(self) -> tuple[Axis, ...]:
         by_size = self.recompute_scale_factor or self.mode == "area"
         factors = None if by_size else self.scale_factor
-        return tuple(
+        axes = [
             Axis(
                 self.in_size[index],
                 self.out_size[index],
@@ -294,7 +306,9 @@ class Resize:
                 self.device,
             )
             for index in range(self.dimensions)
-        )
+        ]
+        # Equal axes are one object, so that they share what it has cached.
+        return tuple(axes[axes.index(axis)] for axis in axes)
 
     def axis(self, index: int) -> Axis:
         return self.axes[index]
