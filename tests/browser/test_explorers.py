@@ -185,6 +185,10 @@ def test_grid_controls(lab):
         view.type(label, value)
     expect(view.fact("Value of point [2, 3]")).to_have_text("83")
     expect(view.fact("outside the image")).to_have_text("14.29%")
+    view.type("x", -0.3527)
+    assert view.control("x").evaluate("box => box.scrollWidth <= box.clientWidth")
+    lab.page.keyboard.press("Escape")
+    expect(lab.cell(1)).to_be_focused()
 
 
 def test_field_controls_and_descent(lab):

@@ -144,6 +144,9 @@ def test_it_opens_on_the_first_finding(lab):
     expect(lens.node("MulBackward0")).to_have_class(re.compile("unreached"))
     lens.select("w")
     expect(lens.inspector).to_contain_text(lab.evaluate("t.why(w)").replace("`", ""))
+    expect(lens.button("Hide findings")).to_be_visible()
+    lens.button("Debug").click()
+    expect(lens.button("Hide findings")).to_be_hidden()
 
 
 def test_a_cell_that_raises_keeps_its_traceback_and_its_lens(lab):
@@ -165,6 +168,12 @@ def test_the_keyboard_alone_selects_calls_and_searches(lab):
     keyboard.press("c")
     expect(lens.result).to_contain_text("294")
     assert lens.numbers() == [[100, 294], [40, 126]]
+    keyboard.press("Enter")
+    keyboard.press("End")
+    expect(lens.inspector.get_by_text("Forward result")).to_be_in_viewport()
+    expect(lens.inspector.get_by_label("Incoming gradient")).to_have_value("real")
+    keyboard.press("Escape")
+    expect(lens.node("MulBackward0")).to_be_focused()
     keyboard.type("/b\n")
     expect(lens.title).to_have_text("b")
     expect(lens.node("b")).to_be_focused()
@@ -251,6 +260,33 @@ def test_a_loop_is_folded_with_a_picker_and_stays_in_place(lab):
     expect(lens.inspector.get_by_label("Repetition", exact=True)).to_be_focused()
 
 
+def test_a_large_graph_stays_legible_and_in_reach_of_the_keyboard(lab):
+    code = "net = nn.TransformerEncoderLayer(8, 2, 8)\nnet(torch.ones(3, 8)).square().sum()"
+    lens, keyboard = trace(lab, code), lab.page.keyboard
+    lens.button("Fit the graph").click()
+    field = lens.el.get_by_role("combobox", name="Search")
+    field.fill("Backward")
+    expect(lens.el.get_by_role("option").nth(10)).to_be_attached()
+    keyboard.press("Tab")
+    expect(lens.button("Debug")).to_be_focused()
+
+    lens.search("net.self_attn.in_proj_bias")
+    expect(lens.selected.first).to_be_focused()
+    assert lens.selected.first.bounding_box()["height"] > 35
+    keyboard.press("Backspace")
+    expect(lens.node("net.self_attn")).to_have_attribute("aria-expanded", "false")
+    expect(lens.node("net.self_attn")).to_be_in_viewport(ratio=1)
+    keyboard.press("f")
+    keyboard.press("Backspace")
+    expect(lens.node("net")).to_have_attribute("aria-expanded", "false")
+    assert lens.node("net").bounding_box()["height"] > 35
+    keyboard.press("Enter")
+    expect(lens.node("net")).to_have_attribute("aria-expanded", "true")
+    lens.settle()
+    keyboard.press("ArrowDown")
+    expect(lens.title).to_have_text("NativeLayerNormBackward0")
+
+
 def test_parameters_overlays_and_training_steps(lab):
     lens = trace(
         lab,
@@ -263,12 +299,18 @@ for step in range(5):
     lens.button("View options").click()
     lens.el.get_by_label("Saved memory").check()
     expect(lens.node("ExpBackward0")).to_contain_text("12 B")
+    lab.page.keyboard.press("Escape")
+    expect(lens.button("View options")).to_be_focused()
+    lab.page.keyboard.press("Escape")
+    expect(lens.graph.locator(":focus")).to_have_count(1)
     lens.tab("Parameters").click()
     names = lens.el.get_by_role("table", name="Parameters").locator("td:first-child")
     lens.button("Grad norm").click()
     expect(names).to_have_text(["small", "big"])
     lens.el.get_by_role("button", name="Grad norm").click()
     expect(names).to_have_text(["big", "small"])
+    lab.page.keyboard.press("Escape")
+    expect(lab.cell(1)).to_be_focused()
     lens.tab("Training").click()
     expect(lens.el.get_by_role("img", name="backward()").locator("circle")).to_have_count(5)
     expect(lens.inspector).to_be_hidden()

@@ -104,8 +104,9 @@ def test_the_tour_by_keyboard_alone(browser, server):
         keyboard.press("Enter")
         expect(lens.result).to_contain_text("Right")
         expect(lens.result).to_contain_text("Not quite")
-        keyboard.press("Escape")
-        keyboard.press("Escape")
+        quiz = active_index(lab)
+        keyboard.press("Shift+Enter")  # It runs the cell and moves on, also from within its lens.
+        lab.page.wait_for_function("at => panel.content.activeCellIndex === at + 1", arg=quiz)
         expect(active_cell(lab)).to_be_focused()
 
         check = index_of(lab, "def check(")
@@ -139,6 +140,15 @@ def test_a_lesson_with_a_failing_cell_runs_to_its_end_in_a_dark_narrow_window(br
         for part in (lens.finding, lens.graph, lens.inspector, lens.button("Export")):
             box = part.bounding_box()
             assert box["x"] >= 0 and box["x"] + box["width"] <= HALF["width"]
+        window = lab.page.locator(".jp-NotebookPanel-notebook").bounding_box()
+        assert lens.el.bounding_box()["height"] <= window["height"]
+        assert min(part.bounding_box()["height"] for part in (lens.graph, lens.inspector)) > 180
+        expect(lens.finding.get_by_text("Affects")).to_be_hidden()
+        lens.el.evaluate("el => el.scrollIntoView()")
+        lens.button("Legend and keys").click()
+        expect(lens.el.get_by_role("group", name="Legend and keys")).to_be_in_viewport(ratio=1)
+        lens.button("More").click()
+        expect(lens.finding.get_by_text("Affects")).to_be_visible()
 
         lab.page.evaluate("panel.content.scrollToItem(panel.content.widgets.length - 1)")
         lab.page.get_by_role("link", name="6. Masks, casts and indices").click()

@@ -50,6 +50,7 @@ export class Canvas {
       lens.on(change, () => this.repaint());
     }
     lens.on("attention", (box) => this.show(box));
+    lens.on("found", (box) => this.show(box, "showLegibly"));
     lens.on("busy", (busy) => this.frame.setAttribute("aria-busy", String(busy)));
     lens.on("notice", (what) => {
       const remark = typeof what === "string" && h("div", { role: "status" }, what);
@@ -109,6 +110,8 @@ export class Canvas {
     if (home) this.viewport.home(this.bounds(this.current()));
     else if (before && now) this.viewport.keep(before, now);
     else this.viewport.centre(this.bounds(this.current()) ?? this.picture.extent);
+    // A group that was closed from within may have had its title out of sight.
+    if (!home && this.lens.box(anchor ?? null)) this.show(anchor);
     this.repaint();
   }
 
@@ -119,9 +122,9 @@ export class Canvas {
     else this.viewport.home(this.bounds(this.current()));
   }
 
-  private show(id: string | null | undefined): void {
+  private show(id: string | null | undefined, how: "show" | "showLegibly" = "show"): void {
     const bounds = this.bounds(id);
-    if (bounds && this.frame.clientWidth) this.viewport.show(bounds);
+    if (bounds && this.frame.clientWidth) this.viewport[how](bounds);
   }
 
   private click(event: MouseEvent): void {

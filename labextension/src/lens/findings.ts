@@ -2,7 +2,7 @@
 import { type Child, h, setChildren } from "../shared/dom";
 import { formatCount } from "./format";
 import type { Lens } from "./lens";
-import { hint, icon, iconButton, prose } from "./parts";
+import { button, hint, icon, iconButton, prose } from "./parts";
 import { highlight, locationLink } from "./source";
 import type { FindingFacts, Place } from "./types";
 
@@ -21,7 +21,14 @@ export function findingsBand(lens: Lens): HTMLElement {
     count,
     iconButton("next", "Next finding", turn(1)),
   );
-  const card = h("section", { class: "al-finding", "aria-label": "Finding" }, body, pager);
+  const card = h("section", { class: "al-finding", "aria-label": "Finding" }, pager, body);
+  // Only a narrow lens shows this, and leaves the lesser rows out until it is pressed.
+  const unfold = () => {
+    const open = card.classList.toggle("al-unfolded");
+    more.textContent = open ? "Less" : "More";
+    more.setAttribute("aria-expanded", String(open));
+  };
+  const more = button("More", unfold, { class: "al-link al-finding-more", "aria-expanded": false });
 
   const show = () => {
     card.hidden = lens.finding === null || lens.step !== null;
@@ -29,7 +36,7 @@ export function findingsBand(lens: Lens): HTMLElement {
     const finding = findings[lens.finding];
     card.dataset.severity = finding.severity;
     count.textContent = `${lens.finding + 1} of ${findings.length}`;
-    setChildren(body, describe(lens, finding));
+    setChildren(body, describe(lens, finding, more));
   };
   lens.on("finding", show);
   lens.on("step", () => (card.hidden = lens.finding === null || lens.step !== null));
@@ -41,9 +48,12 @@ export function findingsBand(lens: Lens): HTMLElement {
     ),
   );
   const raised = error && `The code raised ${shorten(error.split("\n")[0])}`;
-  const remarks = [raised, ...notes.filter((note) => !verdict.includes(note))]
-    .filter(Boolean)
-    .map((text) => h("div", { class: "al-remark", title: text }, icon("note"), hint(prose(text))));
+  const remark = (text: string, classes: string) =>
+    h("div", { class: classes, title: text }, icon("note"), hint(prose(text)));
+  const remarks = [
+    !!raised && remark(raised, "al-remark al-raised"),
+    notes.filter((note) => !verdict.includes(note)).map((note) => remark(note, "al-remark")),
+  ];
   return h("div", {}, card, remarks);
 }
 
@@ -52,10 +62,12 @@ function shorten(text: string): string {
   return text.length > LONGEST_ERROR ? `${text.slice(0, LONGEST_ERROR)}…` : text;
 }
 
-function describe(lens: Lens, finding: FindingFacts): Child[] {
+function describe(lens: Lens, finding: FindingFacts, more: HTMLElement): Child[] {
   const { location, related, tensors, tensor_count } = finding;
   const others = tensor_count - tensors.length;
   const row = (label: string, ...content: Child[]) => [h("dt", {}, label), h("dd", {}, content)];
+  const lesser = (label: string, ...content: Child[]) =>
+    h("div", { class: "al-finding-lesser" }, row(label, content));
   return [
     h(
       "div",
@@ -68,18 +80,19 @@ function describe(lens: Lens, finding: FindingFacts): Child[] {
       ),
       prose(finding.message),
       finding.inferred && h("span", { class: "al-muted" }, " (Inferred from its effects.)"),
+      related.length + tensors.length > 0 && [" ", more],
     ),
     h(
       "dl",
       { class: "al-facts" },
       location && row("Where", place(lens, location, true)),
       related.length > 0 &&
-        row(
+        lesser(
           "Also",
           related.map((other) => place(lens, other, false)),
         ),
       tensors.length > 0 &&
-        row(
+        lesser(
           "Affects",
           tensors.map((name) => [h("code", {}, name), " "]),
           others > 0 && `and ${formatCount(others)} more`,

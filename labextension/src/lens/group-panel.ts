@@ -19,8 +19,8 @@ export function groupPanel(lens: Lens, id: string): Child[] {
   if (!group) return [];
   const label = cluster ? "Close the group" : "Open the group";
   return [
-    box && summary(lens, box),
     group.repeats > 0 && repetitions(lens, group),
+    box && summary(lens, box),
     h(
       "div",
       { class: "al-row" },

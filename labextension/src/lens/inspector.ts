@@ -47,9 +47,9 @@ export class Inspector {
     this.render();
   }
 
+  /** On the panel itself, the arrow keys scroll it. On its first control they would change that. */
   focus(): void {
-    const first = this.panel.querySelector<HTMLElement>("select, input, summary, button");
-    (first ?? this.panel).focus();
+    this.panel.focus();
   }
 
   call(): void {

@@ -20,6 +20,8 @@ interface Events {
   selection: undefined;
   /** The box should be in sight. */
   attention: string;
+  /** The user asked for this box, so it should be large enough to read too. */
+  found: string;
   finding: undefined;
   step: undefined;
   quiz: undefined;
@@ -93,7 +95,7 @@ export class Lens {
   /** Opens the way to a node, selects it and brings it into sight. */
   async reveal(node: number): Promise<void> {
     if (!this.boxOf(node)) await this.fold({ action: "reveal", index: node });
-    this.point(this.boxOf(node));
+    this.point(this.boxOf(node), "found");
   }
 
   async showFinding(index: number): Promise<void> {
@@ -176,10 +178,10 @@ export class Lens {
     return this.scene.boxes.find((box) => box.node === node)?.id ?? null;
   }
 
-  private point(box: string | null): void {
+  private point(box: string | null, event: "attention" | "found" = "attention"): void {
     if (box === null) return;
     this.select(box);
-    this.emit("attention", box);
+    this.emit(event, box);
   }
 
   private async applyStep(command: StepCommand): Promise<void> {

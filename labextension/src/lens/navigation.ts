@@ -20,6 +20,8 @@ export function neighbour(
   if (!origin) return undefined;
   const fromBox = scene.boxes.some((box) => box.id === from);
   const start = [origin.x + origin.width / 2, origin.y + (fromBox ? origin.height / 2 : 0)];
+  // From an open group's title, down leads to its first row, however far to the side that is.
+  const sideways = dx ? 6 : fromBox ? 1 : 0.01;
   const joined = new Set(
     scene.links.flatMap(({ source, target }) => {
       if (dy > 0 && source === from) return [target];
@@ -34,7 +36,7 @@ export function neighbour(
     const [ahead, aside] = [x * dx + y * dy, Math.abs(x * dy + y * dx)];
     // Going down stays on the chain of operations; its leaves are to the side.
     const detour = joined.size && kind === "leaf" ? 1e4 : 0;
-    const cost = ahead + aside * (dy ? 1 : 6) + detour;
+    const cost = ahead + aside * sideways + detour;
     if (ahead > 1 && (!best || cost < best.cost)) best = { id, cost };
   }
   return best?.id;

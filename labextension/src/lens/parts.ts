@@ -165,7 +165,11 @@ export function popover(name: IconName, label: string, content: (close: () => vo
     show(false);
   };
   const opener = iconButton(name, label, () => show(Boolean(panel.hidden)));
-  const onkeydown = (event: KeyboardEvent) => event.key === "Escape" && dismiss();
+  const onkeydown = (event: KeyboardEvent) => {
+    if (event.key !== "Escape" || panel.hidden) return;
+    event.stopPropagation();
+    dismiss();
+  };
   const onfocusout = (event: FocusEvent) => {
     if (!holder.contains(event.relatedTarget as Node | null)) show(false);
   };

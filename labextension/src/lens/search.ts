@@ -7,7 +7,9 @@ import type { NodeLink } from "./types";
 
 export function searchBox(lens: Lens, chosen: () => void): HTMLElement {
   const id = `al-results-${lens.view}`;
-  const list = h("div", { class: "al-popover al-results", role: "listbox", id, hidden: true });
+  // A list that scrolls would be a tab stop, and it closes as the focus leaves for it.
+  const attributes = { role: "listbox", id, hidden: true, tabindex: -1 };
+  const list = h("div", { class: "al-popover al-results", ...attributes });
   let found: NodeLink[] = [];
   let active = 0;
   let pending: Promise<void> = Promise.resolve();

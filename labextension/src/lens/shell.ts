@@ -63,8 +63,9 @@ export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const target = event.target as HTMLElement;
     if (event.key === "Escape") {
-      if (target.closest(".al-canvas")) leave(frame);
-      else if (!target.closest(".al-popover, [aria-expanded].al-tool")) canvas.focus();
+      // From the graph, or with none on show, the view's root takes it on to the notebook.
+      if (canvas.el.hidden || target.closest(".al-canvas")) return;
+      canvas.focus();
     } else if (target.closest("input:not([type=checkbox]), select, textarea")) return;
     else if (event.key === "/") search.querySelector("input")?.focus();
     else if (event.key === "c") inspector.call();
@@ -85,12 +86,6 @@ export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
   void lens.start();
 }
 
-/** Hands the keyboard back to whatever holds the lens, such as a notebook's cell. */
-function leave(frame: HTMLElement): void {
-  const holder = frame.closest<HTMLElement>(".jp-Cell") ?? frame.closest<HTMLElement>("[tabindex]");
-  holder?.focus({ preventScroll: true });
-}
-
 function verdict(lens: Lens): HTMLElement {
   const { verdict, findings, error, has_gradients } = lens.opening.overview;
   const has = (severity: string) => findings.some((finding) => finding.severity === severity);
@@ -101,12 +96,15 @@ function verdict(lens: Lens): HTMLElement {
     lens.finding = null;
     lens.emit("finding");
   };
-  const more = button("", toggle, { class: "al-link", hidden: !findings.length });
+  const more = button("", toggle, { class: "al-link" });
   const label = () => {
+    // The stepper takes the findings' place.
+    more.hidden = !findings.length || lens.step !== null;
     more.textContent = lens.finding === null ? "Show" : "Hide";
     more.setAttribute("aria-label", `${more.textContent} findings`);
   };
   lens.on("finding", label);
+  lens.on("step", label);
   label();
   const mark = h("span", { "data-severity": severity }, icon(severity));
   return h("div", { class: "al-verdict" }, mark, h("span", {}, prose(verdict), " ", more));

@@ -9,6 +9,7 @@ export interface Bounds {
 
 const SMALLEST = 0.03;
 const LARGEST = 3;
+const DECIPHERABLE = 0.6;
 const LEGIBLE = 0.8;
 const READABLE = 0.95;
 const COMFORTABLE = 1.15;
@@ -78,8 +79,17 @@ export class Viewport {
     this.moveTo(this.x + dx, this.y + dy, true);
   }
 
+  /** Like `show`, and zooms in if the text is too small to read. */
+  showLegibly(bounds: Bounds): void {
+    if (this.scale >= DECIPHERABLE) return this.show(bounds);
+    this.home(bounds);
+    this.touched = true;
+  }
+
   /** After a new layout, puts the top centre of `now` where that of `before` was. */
   keep(before: Bounds, now: Bounds): void {
+    // A graph that was zoomed out to fit, and has shrunk, need not stay too small to read.
+    if (this.scale < DECIPHERABLE && this.fitting() > 1.2 * this.scale) return this.fit();
     const dx = before.x + before.width / 2 - now.x - now.width / 2;
     this.touched = true;
     this.moveTo(this.x + dx * this.scale, this.y + (before.y - now.y) * this.scale);

@@ -2,6 +2,7 @@
 import type { Page } from "./context";
 import controls from "./controls.css";
 import { addStyles } from "./dom";
+import { keepKeys } from "./keyboard";
 import tokens from "./tokens.css";
 
 export type Theme = "light" | "dark";
@@ -35,19 +36,6 @@ export function setUpRoot({ el, signal, fills }: Page, ...sheets: string[]): voi
   keepKeys(el);
   el.dataset.theme = currentTheme();
   onThemeChange(signal, (theme) => (el.dataset.theme = theme));
-}
-
-/** Keys pressed in a view are the view's: without this, "d d" would delete the cell. */
-function keepKeys(el: HTMLElement): void {
-  // JupyterLab's shortcuts match the focused element before they look at its ancestors.
-  const suppress = (target: Element) => target.setAttribute("data-lm-suppress-shortcuts", "true");
-  suppress(el);
-  el.addEventListener("focusin", ({ target }) => suppress(target as Element));
-  // It also cancels Enter in any input inside a cell.
-  const keepEnter = (event: InputEvent) => {
-    if (event.inputType === "insertLineBreak") event.stopPropagation();
-  };
-  el.addEventListener("beforeinput", keepEnter, true);
 }
 
 /** The value of a token such as `--al-accent`, for plots. `el` must be in the page. */
