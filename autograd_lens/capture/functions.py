@@ -72,6 +72,9 @@ def traits_of(func: Any) -> Traits:
             role = Role.GRAD_READ if name == "grad" else Role.METADATA
     elif name == "__set__":
         name = "set_" + _property_name(func)
+        # Torch sets `_backward_hooks` while it holds a view's lock, which using the view needs too.
+        if name.startswith("set__"):
+            role = Role.METADATA
     if name in _METADATA:
         role = Role.METADATA
     elif name == "set_grad":

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import subprocess
+import sys
 import traceback
 import warnings
 
@@ -222,3 +224,28 @@ def test_memory_shared_with_numpy_stays_shared():
         (x * x).sum().backward()
     array[0] = 5
     assert x[0] == 5
+
+
+def test_a_function_may_write_a_view_too_large_to_copy():
+    """Torch sets an attribute of the view while it holds its lock. A failure is a deadlock."""
+    program = """
+import torch, autograd_lens as al
+
+class Double(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mark_dirty(x.mul_(2))
+        return x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return 2 * grad
+
+x = torch.ones(2, 5_000_000, requires_grad=True)
+with al.trace():
+    hidden = x.clone()
+    Double.apply(hidden[0])
+    hidden.sum().backward()
+assert x.grad[:, 0].tolist() == [2, 1]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
