@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from autograd_lens.capture.flow import Value
+from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import Cut, is_all_zero
@@ -46,6 +46,15 @@ def is_dropped_by_chance(facts: Facts, mask: Value) -> bool:
         if keep is not None and 0 < keep < 1:
             return (1 - keep) ** math.prod(value.shape) > _LEAST_CHANCE
     return False
+
+
+def is_whole_dropout(op: Op | None) -> bool:
+    """Whether a dropout has plausibly dropped each of a few elements."""
+    if op is None or base_name(op) != "dropout" or not op.outputs:
+        return False
+    rate = next((each for each in op.arguments() if isinstance(each, float)), 1.0)
+    is_likely = rate < 1 and rate ** math.prod(op.outputs[0].shape) > _LEAST_CHANCE
+    return is_likely and is_all_zero(op.outputs[0])
 
 
 def _chance_of_one(value: Value) -> float | None:

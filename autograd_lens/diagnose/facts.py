@@ -10,7 +10,7 @@ from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.recording import Recording
-from autograd_lens.diagnose.drafts import place, places_of
+from autograd_lens.diagnose.drafts import built_place, place, places_of
 from autograd_lens.diagnose.flow import Flow, is_phantom
 from autograd_lens.diagnose.signal import Signal
 from autograd_lens.diagnose.trips import Trips
@@ -121,6 +121,16 @@ class Facts:
 
     def pass_place(self, within: Pass, role: str = "backward") -> Place | None:
         return place(within.location, role)
+
+    def origin_place(self, leaf: Leaf) -> Place | None:
+        """The line that built the leaf's layer, or else made the leaf."""
+        made = leaf.first.producer.location if leaf.first.producer else None
+        return built_place(self.recording, leaf.module) or place(made, "made here")
+
+    def step_places(self, tensors: set[int]) -> list[Place | None]:
+        """The steps of the optimizers that hold any of the tensors with these ids."""
+        steps = self.recording.optimizer_steps.values()
+        return [place(step.site.location, "steps here") for step in steps if step.held & tensors]
 
     def is_alternative(self, leaf: Leaf) -> bool:
         """Whether the leaf is in a list of modules, another of which does learn."""

@@ -16,6 +16,7 @@ from autograd_lens.diagnose.flow import Cut, is_all_zero
 from autograd_lens.diagnose.terms import SUMS, base_name
 
 _COMPARISONS = ("loss", "entropy", "kl_div", "dist", "similarity", "sub")
+_UNHELD = "no optimizer holds them"
 DISCRETE_DRAWS = frozenset({"multinomial", "bernoulli", "poisson", "binomial"})
 _PRODUCTS = frozenset({"mul", "matmul", "mm", "bmm", "einsum"})
 
@@ -37,8 +38,10 @@ def purpose(facts: Facts, cut: Cut, leaves: Collection[Leaf], within: Pass) -> s
     """Why it is fine that ``leaves`` get no gradient across the cut. Empty if it isn't."""
     if _feeds_probe(facts, cut, within):
         return "the gradient is taken with respect to the detached copy"
+    held = [facts.is_optimized(leaf) for leaf in leaves]
+    unwanted = False in held and not any(held) and any(map(facts.is_optimized, facts.connected))
     if not is_explicit(cut) and cut.reentry is None:
-        return ""
+        return _UNHELD if unwanted and cut.op.name == "grad" else ""
     flow, upstream = facts.flow, facts.upstream(within)
     outside = flow.downstream([cut.result], lambda v: v in upstream and _is_outside(v))
     joins = [
@@ -50,11 +53,10 @@ def purpose(facts: Facts, cut: Cut, leaves: Collection[Leaf], within: Pass) -> s
     ]
     if joins and all(_is_critic(facts, op, cut, within) for op in joins):
         return "it is the fake input of a critic, which this step trains alone"
-    held = [facts.is_optimized(leaf) for leaf in leaves]
     if any(held):
         return ""
-    if False in held and any(facts.is_optimized(leaf) for leaf in facts.connected):
-        return "no optimizer holds them"
+    if unwanted:
+        return _UNHELD
     if any(leaf.module is None for leaf in leaves) or cut.reentry is not None:
         return ""
     if joins and all(op.name == "copy_" for op in joins) and cut.source.leaf is not None:

@@ -14,6 +14,7 @@ from autograd_lens.backward.replay import gradients_of
 from autograd_lens.capture.keeping import copies_of, is_whole, summary_of
 from autograd_lens.capture.nodes import Gradients, LiveNode
 from autograd_lens.capture.passes import Pass
+from autograd_lens.diagnose.attention import has_one_key
 from autograd_lens.errors import LensError
 
 _MOST_PROBES = 32
@@ -88,7 +89,7 @@ class Signal:
         node, noise = link.source, _noise(link.target)
         if link.norm > noise * self.norms[node]:
             return False
-        if is_offset(link):
+        if is_offset(link) or (link.position < 2 and has_one_key(node)):
             return True
         if self._probes >= _MOST_PROBES or node.is_custom:
             return False

@@ -11,6 +11,7 @@ from autograd_lens.capture.arguments import decoded_settings
 from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.diagnose.attention import has_one_key, is_saturated
 from autograd_lens.diagnose.drafts import op_name, value_name
 from autograd_lens.diagnose.flow import is_all_zero
 from autograd_lens.diagnose.signal import count_of, random_gradients, respond
@@ -175,6 +176,16 @@ def cause_of(stop: Stop) -> Cause:
         return Cause(
             f"{call} runs over a dimension of size 1 and is constant",
             "Take it over the dimension that holds the alternatives; for one score use a sigmoid.",
+        )
+    if link.position < 2 and has_one_key(node):
+        return Cause(
+            f"{call} has one key to choose from, whose weight is always 1",
+            "Put the sequence in the last dimension but one; for a layer, check `batch_first`.",
+        )
+    if link.position < 2 and is_saturated(node):
+        return Cause(
+            f"the softmax in {call} is saturated: each query gives all its weight to one key",
+            "Normalise what the queries and keys are made from.",
         )
     if _underflows(stop):
         return Cause(

@@ -45,6 +45,9 @@ def test_case(name, traced):
 
 
 REASONS = {
+    "attention_on_raw_pixels": "is saturated",
+    "attention_over_one_key": "has one key",
+    "loss_of_the_input": "ends at `guess`",
     "batch_norm_of_a_constant_input": "normalises values that are all equal",
     "bernoulli_gate": "draws discrete values",
     "clamp_excludes_initial_value": "`clamp` is flat for every input that matters here (its input",
@@ -164,6 +167,15 @@ FIXES = [
         "Make the optimizer after",
         "deepcopy(net)",
         "deepcopy(net)\nopt = torch.optim.SGD(net.parameters(), lr=0.1)",
+    ),
+    ("attention_on_raw_pixels", "Normalise", "255 * ", ""),
+    ("attention_over_one_key", "last dimension but one", "(4, 1, 1, 8)", "(1, 1, 4, 8)"),
+    ("loss_of_the_input", "from that result", "(x, target)", "(guess, target)"),
+    (
+        "layers_in_a_plain_list",
+        "nn.ModuleList",
+        "[nn.Linear(4, 4), nn.Linear(4, 4)]",
+        "nn.ModuleList([nn.Linear(4, 4), nn.Linear(4, 4)])",
     ),
     ("list_of_losses_rewrapped", "torch.stack", "torch.tensor(", "torch.stack("),
     ("legacy_constructor", "torch.stack", "torch.Tensor(guesses)", "torch.stack(guesses)[:, 0]"),

@@ -10,6 +10,7 @@ from autograd_lens.diagnose.rules.non_finite import non_finite
 from autograd_lens.diagnose.rules.non_leaf import non_leaf
 from autograd_lens.diagnose.rules.refused import refused
 from autograd_lens.diagnose.rules.stale_optimizer import stale_optimizer
+from autograd_lens.diagnose.rules.unheld import unheld
 from autograd_lens.diagnose.rules.unused import unused
 from autograd_lens.diagnose.rules.zero_gradient import zero_gradient
 
@@ -24,6 +25,7 @@ RULES = (
     non_leaf,
     zero_gradient,
     idle_step,
+    unheld,
     unused,
     magnitude,
 )

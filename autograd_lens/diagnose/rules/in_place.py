@@ -15,6 +15,7 @@ from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below
 
 _OPERATORS = {"add_": "+", "sub_": "-", "mul_": "*", "div_": "/"}
+_is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 Writes = dict[Memory, list[tuple[Op, Value]]]
 
 
@@ -29,7 +30,7 @@ def in_place(facts: Facts) -> Iterator[Draft]:
         if conflicts:
             facts.explained_passes.add(within)
         for node, version in conflicts:
-            changed, writer = _culprit(node, version, writes)
+            changed, writer = _culprit(facts, node, version, writes)
             key = writer.location if writer else None
             if key not in drafts:
                 drafts[key] = _draft(facts, within, node, changed, writer)
@@ -55,16 +56,32 @@ def _conflicts(facts: Facts, within: Pass) -> Iterator[tuple[LiveNode, int]]:
         yield from [(node, raised[1]) for node in waiting if not node.is_leaf][:1]
 
 
-def _culprit(node: LiveNode, version: int, writes: Writes) -> tuple[Value | None, Op | None]:
+def _culprit(
+    facts: Facts, node: LiveNode, version: int, writes: Writes
+) -> tuple[Value | None, Op | None]:
     op = node.op
     if op is None:
-        return None, None
+        return _culprit_in_earlier_graph(facts, node, version, writes)
     shapes = [s.original.shape for s in node.saved or () if s.error and s.original is not None]
     values = [value for value in (*op.inputs, *op.outputs) if value.version == version]
     for value in sorted(values, key=lambda each: each.shape not in shapes):
         for writer, earlier in writes.get(value.memory, ()):
             if writer.index >= op.index and earlier.version == version:
                 return value, writer
+    return None, None
+
+
+def _culprit_in_earlier_graph(
+    facts: Facts, node: LiveNode, version: int, writes: Writes
+) -> tuple[Value | None, Op | None]:
+    """No recorded call made the node, so only its saved tensor's memory leads to the write."""
+    saved = [s.original for s in node.saved or () if s.error and s.original is not None]
+    for value in facts.recording.values.by_id.values():
+        tensor = value.ref() if value.memory in writes else None
+        if tensor is not None and any(_is_alias(tensor, each) for each in saved):
+            for writer, earlier in writes[value.memory]:
+                if earlier.version == version:
+                    return value, writer
     return None, None
 
 
@@ -103,7 +120,7 @@ def _fix(node: LiveNode, value: Value | None, writer: Op) -> str:
     twin = writer.name.removesuffix("_")
     if writer.sources and not partial and twin != writer.name and hasattr(torch.Tensor, twin):
         return f"Make a new tensor: `x = x.{twin}(...)` in place of `x.{writer.name}(...)`."
-    if node.op is not None and value in node.op.outputs:
+    if node.op is None or value in node.op.outputs:
         return "Write into a `.clone()` of it."
     return (
         "Where it is saved, read a `.clone()` of it, as in `x[i] = f(x[i].clone())`; "

@@ -49,6 +49,14 @@ def _no_graph(facts: Facts, within: Pass) -> Draft:
         message += "so it has no graph."
         freezer = next((op for value in frozen if (op := _freezer(facts, value))), None)
         places[:0] = facts.at(freezer, "frozen here")
+    elif (end := _last_tracked(facts, within)) is not None:
+        leaves = facts.flow.leaves_below(end.outputs)
+        message = (
+            f"The loss has no graph, and the lens sees no way to it from {listing(leaves)}: "
+            f"that ends at {value_name(end.outputs[0])}."
+        )
+        fix = "Compute the loss from that result, with torch's own operations."
+        places[:0] = facts.at(end, "the way ends here")[:1]
     else:
         message = "Nothing that the loss is computed from requires a gradient, so it has no graph."
         inputs = [v for v in upstream if v.is_float and v.name and not facts.flow.parents(v)]
@@ -62,6 +70,15 @@ def _no_graph(facts: Facts, within: Pass) -> Draft:
     if made is not None:
         draft.box, draft.untracked = made, {made: []}
     return draft
+
+
+def _last_tracked(facts: Facts, within: Pass) -> Op | None:
+    """The latest call before the pass that leads back to a tensor which never gets a gradient."""
+    end = within.op.index if within.op else facts.recording.op_count
+    ops = (op for op in reversed(facts.flow.ops) if within.window_start <= op.index < end)
+    last = next((op for op in ops if op.outputs and op.outputs[0].grad_fn is not None), None)
+    leaves = facts.flow.leaves_below(last.outputs) if last else []
+    return last if leaves and all(leaf in facts.starved for leaf in leaves) else None
 
 
 def _is_wanted(facts: Facts, value: Value, within: Pass) -> bool:

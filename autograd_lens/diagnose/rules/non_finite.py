@@ -34,6 +34,9 @@ from autograd_lens.graph.findings import Severity
 
 _BEFORE = "Keep such values out of its input; a mask on its result leaves the gradient NaN."
 _GUARD = "Guard the input too: `torch.where(ok, f(torch.where(ok, x, 1.0)), other)`."
+_SPOILT = (
+    "It was so before the trace. Build or load the model again, and trace the steps that led here."
+)
 _UNKNOWN = "The lens knows no standard remedy here: look at this node's inputs and saved values."
 
 
@@ -80,6 +83,8 @@ def _forward(facts: Facts, within: Pass) -> Draft | None:
         users = facts.flow.users.get(born, [])
         places[:0] = facts.at(users[0] if users else None, "first used here")
     draft = Draft("non-finite", "error", message, _fix(born.producer), places, leaves)
+    if born.producer is None and born.leaf is not None and born.leaf.is_parameter:
+        draft.fix = _SPOILT
     draft.box = facts.node_of(born)
     if draft.box is None and born.producer is not None:
         draft.box, draft.untracked = born.producer, {born.producer: list(born.producer.sources)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from autograd_lens.capture.flow import Leaf
-from autograd_lens.diagnose.drafts import Draft, built_place, listing, place
+from autograd_lens.diagnose.drafts import Draft, listing
 from autograd_lens.diagnose.facts import Facts
 
 
@@ -19,15 +19,12 @@ def stale_optimizer(facts: Facts) -> Iterator[Draft]:
         for leaf in facts.trainable
         if leaf.moved and not facts.is_optimized(leaf) and _made_at(leaf) > newest
     ]
+    steps = facts.step_places({id(leaf.tensor) for leaf in orphans})
+    if successors or not steps:  # An optimizer that was replaced with its model does no harm.
+        facts.explained.update(orphans)
     if not successors:
         return
-    facts.explained.update(orphans)
-    first = successors[0]
-    built = built_place(facts.recording, first.module)
-    places = [built] if built else facts.at(first.first.producer, "made here")[:1]
-    steps = facts.recording.optimizer_steps.values()
-    held = {id(leaf.tensor) for leaf in orphans}
-    places += [place(step.site.location, "steps here") for step in steps if step.held & held]
+    places = [facts.origin_place(successors[0]), *steps]
     places += facts.at(orphans[0].first.producer, "what it holds was made here")[:1]
     message = (
         f"The optimizer holds tensors that no model uses any more, and not {listing(successors)}, "

@@ -8,7 +8,7 @@ from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, listing
-from autograd_lens.diagnose.draws import is_dropped_by_chance
+from autograd_lens.diagnose.draws import is_dropped_by_chance, is_whole_dropout
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import is_all_zero
 from autograd_lens.diagnose.signal import (
@@ -24,6 +24,8 @@ from autograd_lens.diagnose.terms import terms_of
 from autograd_lens.diagnose.zero_causes import Cause, cause_of, emptied_by, is_flat, zero_factor
 from autograd_lens.diagnose.zeroed import Stop, dead_leaves, fill, stops_of
 from autograd_lens.graph.findings import Place
+
+_DROPPED = "a random mask drops that branch for every sample of this step"
 
 
 def zero_gradient(facts: Facts) -> Iterator[Draft]:
@@ -138,13 +140,15 @@ def _excuse(facts: Facts, stop: Stop, dead: dict[Leaf, Pass]) -> str:
         return "its terms cancel in the sum, as always for a bias before a softmax or a norm"
     if stop.link and is_norm_scale(stop.link) and signal.dead_ends[stop.link]:
         return "its terms cancel in the sum, as they do for a scale that a later norm undoes"
+    if stop.link and is_whole_dropout(stop.node.op):
+        return _DROPPED
     zero = zero_factor(stop) or _zero_result(stop)
     if zero is not None:
         for value in facts.flow.upstream([zero], is_all_zero):
             if value.leaf is not None and value.leaf.moved and value.leaf not in dead:
                 return "a factor that starts at zero holds it back only until it has learnt"
         if is_dropped_by_chance(facts, zero):
-            return "a random mask drops that branch for every sample of this step"
+            return _DROPPED
         if not zero.requires_grad and stop.link and _is_recurrent(stop):
             return "the hidden state that it multiplies is still zero"
     return ""

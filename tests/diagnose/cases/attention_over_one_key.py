@@ -1,10 +1,11 @@
-"""Each sequence has one token, so queries and keys do not matter."""
+"""The batch stands where the sequence belongs."""
 # expect: zero-gradient
 import torch
 import torch.nn as nn
+import torch.nn.functional as F
 
 torch.manual_seed(0)
-query, key, value = nn.Linear(4, 4), nn.Linear(4, 4, bias=False), nn.Linear(4, 4)
-x = torch.randn(6, 4).unsqueeze(1)
-weights = torch.softmax(query(x) @ key(x).transpose(1, 2), dim=-1)  # <- cause
-(weights @ value(x)).square().mean().backward()
+query, key, value = (nn.Linear(8, 8) for _ in range(3))
+x = torch.randn(4, 1, 1, 8)
+out = F.scaled_dot_product_attention(query(x), key(x), value(x))  # <- cause
+out.square().mean().backward()

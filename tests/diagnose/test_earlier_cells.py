@@ -1,0 +1,54 @@
+"""The model, its optimizer or its graph were made before the trace, as in a notebook."""
+
+import pytest
+import torch
+from torch import nn
+
+import autograd_lens as al
+
+
+def step(net, optimizer, x):
+    with al.trace() as trace:
+        net(x).square().mean().backward()
+        optimizer.step()
+    return trace.findings
+
+
+def test_a_head_replaced_after_the_optimizer_was_made():
+    net = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 9))
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    net[1] = nn.Linear(4, 2)
+    (finding,) = step(net, optimizer, torch.randn(3, 4))
+    assert (finding.severity, finding.location.code) == ("warning", "optimizer.step()")
+    assert set(finding.tensors) == {"net.1.weight", "net.1.bias"}
+
+    assert step(net, torch.optim.SGD(net.parameters(), lr=0.1), torch.randn(3, 4)) == []
+    assert step(net, torch.optim.SGD(net[1].parameters(), lr=0.1), torch.randn(3, 4)) == []
+
+
+def test_optimized_tensors_that_the_trace_never_meets_get_a_note():
+    body, head = nn.Linear(4, 4), nn.Linear(4, 1)
+    optimizer = torch.optim.SGD([*body.parameters(), *head.parameters()], lr=0.1)
+    (finding,) = step(head, optimizer, body(torch.randn(3, 4)).detach())
+    assert finding.severity == "note"
+    assert "holds 2 tensors that this trace never used" in finding.message
+
+
+@pytest.mark.parametrize("through_a_view", [False, True])
+def test_a_write_into_an_earlier_graph_is_located(through_a_view):
+    squashed = torch.randn(3, requires_grad=True).sigmoid()
+    with pytest.raises(RuntimeError, match="inplace"), al.trace() as trace:
+        torch.zeros(3).add_(1)
+        (squashed[:2] if through_a_view else squashed).mul_(2)
+        squashed.sum().backward()
+    (finding,) = trace.findings
+    assert finding.kind == "in-place"
+    assert finding.location.code.endswith(".mul_(2)")
+
+
+def test_weights_that_were_nan_before_are_not_called_data():
+    net = nn.Linear(4, 2)
+    net.weight.data[1, 2] = torch.nan
+    (finding,) = step(net, torch.optim.SGD(net.parameters(), lr=0.1), torch.randn(3, 4))
+    assert "`net.weight` holds NaN" in finding.message
+    assert "load the model again" in finding.fix
