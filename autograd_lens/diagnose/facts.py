@@ -108,6 +108,10 @@ class Facts:
         """Whether the user's code goes on to use the gradient of this very leaf."""
         return leaf in self._probes or bool(self.is_optimized(leaf))
 
+    def is_made_in_forward(self, leaf: Leaf) -> bool:
+        made = leaf.first.producer
+        return made is not None and made.module is not None
+
     def is_stand_in(self, leaf: Leaf) -> bool:
         """Whether the leaf only rewraps a computed value, and nobody uses its gradient."""
         return leaf in self._rewrapped and not self.is_probe(leaf)

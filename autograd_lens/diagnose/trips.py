@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
 from enum import IntEnum
 from typing import Any
 
@@ -90,6 +91,8 @@ class Trips:
         for escape in sorted({each.site: each for each in recent}.values(), key=lambda e: e.index):
             if suspects is None or escape in suspects:
                 evidence = _evidence(escape, op, things, totals.get(escape.site))
+                if suspects is not None and _is_round_trip(escape, op, things):
+                    evidence = max(evidence, Evidence.SIMILAR)
                 if evidence and evidence >= best[0]:
                     best = (evidence, escape)
         return best
@@ -162,6 +165,33 @@ def _evidence(escape: Op, op: Op, things: list[Any], total: float | None) -> Evi
     return Evidence.LATER if arrays or computed else Evidence.NONE
 
 
+def _is_round_trip(escape: Op, op: Op, things: list[Any]) -> bool:
+    """Whether a float that nobody typed follows from a short number, as 8.0 does by ``2 * s**2``.
+
+    A scalar parameter starts as a short number, which proves too little unless it is starved.
+    """
+    if type(escape.escaped) is not float or op.site is None or escape.call is not op.call:
+        return False
+    typed = [each for each in op.site.code.co_consts if type(each) in (int, float)]
+    numbers = [x for x in things if type(x) is float and not any(x is each for each in typed)]
+    factors = [1.0, *(each for each in typed if each), *(1 / each for each in typed if each)]
+    return any(
+        math.isclose(abs(number), abs(factor * result), rel_tol=1e-9)
+        for result in _results(escape.escaped)
+        for number in numbers[:16]
+        for factor in factors
+    )
+
+
+def _results(origin: float) -> Iterator[float]:
+    """The number, and what the usual functions make of it."""
+    for function in (float, *_FUNCTIONS):
+        with suppress(ValueError, ArithmeticError):
+            result = function(origin)
+            if result:
+                yield result
+
+
 def _has_same_numbers(source: Value, array: Any, op: Op) -> bool:
     entered = array if isinstance(array, Value) else op.outputs[0]
     return source.summary is not None and source.summary == entered.summary
@@ -188,11 +218,8 @@ def _is_derived(number: float, origin: float) -> bool:
     """Whether the number is a round multiple of the origin, or of a usual function of it."""
     if _is_short(origin):
         return False
-    for function in (float, *_FUNCTIONS):
-        try:
-            ratio = number / function(origin)
-        except (ValueError, ArithmeticError):
-            continue
+    for result in _results(origin):
+        ratio = number / result
         for each in (ratio, 1 / ratio) if ratio and math.isfinite(ratio) else ():
             if math.isclose(each, float(f"{each:.3g}"), rel_tol=1e-11):
                 return True

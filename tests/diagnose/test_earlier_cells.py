@@ -52,3 +52,19 @@ def test_weights_that_were_nan_before_are_not_called_data():
     (finding,) = step(net, torch.optim.SGD(net.parameters(), lr=0.1), torch.randn(3, 4))
     assert "`net.weight` holds NaN" in finding.message
     assert "load the model again" in finding.fix
+
+
+@pytest.mark.parametrize(("retained", "kind"), [(False, "freed-graph"), (True, "in-place")])
+def test_a_state_from_an_earlier_step_is_to_be_detached(retained, kind):
+    cell, x = nn.GRUCell(2, 4), torch.randn(1, 2)
+    state = cell(x, cell(x))
+    state.sum().backward(retain_graph=retained)
+    torch.optim.SGD(cell.parameters(), lr=0.1).step()
+    with pytest.raises(RuntimeError), al.trace() as trace:
+        following = cell(x, state)
+        following.sum().backward()
+    (finding,) = trace.findings
+    assert (finding.kind, finding.location.code) == (kind, "following = cell(x, state)")
+    assert "`state` is older than this trace" in finding.message
+    assert "`.detach()` it" in finding.fix
+    cell(x, state.detach()).sum().backward()

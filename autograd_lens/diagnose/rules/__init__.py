@@ -8,6 +8,7 @@ from autograd_lens.diagnose.rules.magnitude import magnitude
 from autograd_lens.diagnose.rules.never_required import never_required
 from autograd_lens.diagnose.rules.non_finite import non_finite
 from autograd_lens.diagnose.rules.non_leaf import non_leaf
+from autograd_lens.diagnose.rules.raising_node import raising_node
 from autograd_lens.diagnose.rules.refused import refused
 from autograd_lens.diagnose.rules.stale_optimizer import stale_optimizer
 from autograd_lens.diagnose.rules.unheld import unheld
@@ -18,6 +19,7 @@ RULES = (
     refused,
     freed_graph,
     in_place,
+    raising_node,
     non_finite,
     stale_optimizer,
     cut,

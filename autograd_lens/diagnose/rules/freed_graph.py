@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from autograd_lens.capture.holder import is_second_time_error
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
+from autograd_lens.diagnose.carried import CARRIED_FIX, carrier, older_graph
 from autograd_lens.diagnose.drafts import Draft, op_name, place, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below, in_backward_order
@@ -37,6 +38,11 @@ def _draft(facts: Facts, second: Pass) -> Draft:
             harmful.add(node)
     top = next((node for node in order if node in shared and node in harmful), None)
     again = facts.pass_place(second, "second backward")
+    if (top is None or top.op is None) and (older := carrier(facts, second, _is_freed)):
+        value, user = older
+        message = f"{older_graph(value, user)}, and was freed by an earlier backward pass."
+        places = [*facts.at(user, "used again here")[:1], again]
+        return Draft("freed-graph", "error", message, CARRIED_FIX, places, box=facts.node_of(value))
     if top is None:
         message = "This backward pass goes through a graph that an earlier one has freed."
         return Draft("freed-graph", "error", message, "Run the forward pass again.", [again])
@@ -58,10 +64,7 @@ def _draft(facts: Facts, second: Pass) -> Draft:
         users = [node for node in order if top in node.targets]
         used = facts.at(users[-1].op, "used again here")
         if freed_at == second.location:
-            fix = (
-                "If it is a fixed target, or state carried between steps, `.detach()` it. "
-                "If it should train what it is made from, compute it anew in each step."
-            )
+            fix = CARRIED_FIX
             places = [*built[:1], *used[:1], again, *built[1:]]
         else:
             fix = (
@@ -73,6 +76,11 @@ def _draft(facts: Facts, second: Pass) -> Draft:
             places = [*built[:1], freed, *early, again, *used[:1]]
     leaves = [node.leaf for node in part if node.leaf]
     return Draft("freed-graph", "error", message, fix, places, leaves, top, list(part))
+
+
+def _is_freed(node: LiveNode) -> bool:
+    errors = (each.error for each in node.saved or () if each.error)
+    return node.spent or any(map(is_second_time_error, errors))
 
 
 def _name(node: LiveNode) -> str:

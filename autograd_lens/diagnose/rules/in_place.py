@@ -10,6 +10,7 @@ from autograd_lens.capture.flow import OPTIMIZER_STEP, Memory, Op, Value
 from autograd_lens.capture.holder import conflict_versions
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
+from autograd_lens.diagnose.carried import CARRIED_FIX, carrier, older_graph
 from autograd_lens.diagnose.drafts import Draft, op_name, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below
@@ -92,7 +93,15 @@ def _draft(
     saved = facts.at(node.op, "saved here")
     places = [*facts.at(writer, "overwritten here"), *saved, facts.pass_place(within)]
     name = value_name(value) if value else "a saved tensor"
-    if writer is None:
+    if (
+        writer is None
+        and node.op is None
+        and (older := carrier(facts, within, lambda n: n is node))
+    ):
+        message = f"{older_graph(*older)}, and what its `{node.name}` saved has changed since."
+        fix = CARRIED_FIX
+        places[:0] = facts.at(older[1], "used here")[:1]
+    elif writer is None:
         message = f"A saved tensor was changed where the lens could not see it, and {needs}."
         fix = "Give this operation a `.clone()` of the tensor that is changed later."
     elif writer.name == OPTIMIZER_STEP:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
-from autograd_lens.capture.flow import Op, Value
+from autograd_lens.capture.flow import OPTIMIZER_STEP, Op, Value
 from autograd_lens.capture.keeping import copies_of, is_whole
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
@@ -83,12 +83,38 @@ def _forward(facts: Facts, within: Pass) -> Draft | None:
         users = facts.flow.users.get(born, [])
         places[:0] = facts.at(users[0] if users else None, "first used here")
     draft = Draft("non-finite", "error", message, _fix(born.producer), places, leaves)
-    if born.producer is None and born.leaf is not None and born.leaf.is_parameter:
+    if born.producer is None and _is_model_state(facts, born):
         draft.fix = _SPOILT
+    elif (edit := _spoilt_gradient(facts, born.producer)) is not None:
+        draft.message = f"{born_clause(edit)}, in a gradient that the optimizer then applies."
+        draft.places[:0] = facts.at(edit.producer, "born here")[:1]
+        draft.fix = _fix(edit.producer)
     draft.box = facts.node_of(born)
     if draft.box is None and born.producer is not None:
         draft.box, draft.untracked = born.producer, {born.producer: list(born.producer.sources)}
     return draft
+
+
+def _is_model_state(facts: Facts, value: Value) -> bool:
+    modules = facts.recording.called_modules.values()
+    state = (
+        each for module in modules for each in (*module.parameters(False), *module.buffers(False))
+    )
+    return any(each is value.ref() for each in state)
+
+
+def _spoilt_gradient(facts: Facts, step: Op | None) -> Value | None:
+    """The birth of a NaN that was written into a ``.grad`` between backward and the step."""
+    if step is None or step.name != OPTIMIZER_STEP:
+        return None
+    for op in (each for each in reversed(facts.flow.ops) if each.index < step.index):
+        if op.name == "backward":
+            break
+        if op.written and op.name != OPTIMIZER_STEP and is_bad(op.outputs[0].kept):
+            made = op.written[0].producer
+            if made is not None and made.name == "grad" and not is_bad(op.written[0].kept):
+                return birth_of(facts, op.outputs[0])
+    return None
 
 
 def _backward(facts: Facts, within: Pass) -> Draft | None:

@@ -68,6 +68,15 @@ def _draft(facts: Facts, op: Op, error: str) -> Draft | None:
             "If the gradient must flow, use torch's functions; if not, call `.detach()` first.",
             here,
         )
+    if "floating point" in error and "can require gradients" in error:
+        dtype = str(first.dtype).removeprefix("torch.")
+        return Draft(
+            "grad-disabled",
+            "error",
+            f"{value_name(first)} has the dtype {dtype}, which cannot have a gradient.",
+            "Convert it with `.float()` first. For token ids, differentiate their embeddings.",
+            [*here, *facts.at(first.producer, "made here")],
+        )
     if "only change requires_grad flags of leaf" in error:
         return Draft(
             "non-leaf",

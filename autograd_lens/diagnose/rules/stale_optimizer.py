@@ -22,7 +22,7 @@ def stale_optimizer(facts: Facts) -> Iterator[Draft]:
     steps = facts.step_places({id(leaf.tensor) for leaf in orphans})
     if successors or not steps:  # An optimizer that was replaced with its model does no harm.
         facts.explained.update(orphans)
-    if not successors:
+    if all(map(facts.is_made_in_forward, successors)):
         return
     places = [facts.origin_place(successors[0]), *steps]
     places += facts.at(orphans[0].first.producer, "what it holds was made here")[:1]

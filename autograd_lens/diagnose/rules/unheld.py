@@ -3,45 +3,83 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from autograd_lens.capture.flow import Leaf
 from autograd_lens.diagnose.drafts import Draft, listing
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.graph.findings import Place
 
+_WRAPPERS: dict[type, tuple[str, str]] = {
+    list: ("list", "nn.ModuleList"),
+    tuple: ("tuple", "nn.ModuleList"),
+    dict: ("dict", "nn.ModuleDict"),
+    Tensor: ("tensor", "nn.Parameter"),
+}
+
 
 def unheld(facts: Facts) -> Iterator[Draft]:
-    learning = [leaf for leaf in facts.trainable if leaf.moved and leaf not in facts.explained]
+    learning = [
+        leaf for leaf in facts.recording.leaves if leaf.moved and leaf not in facts.explained
+    ]
     held = [leaf for leaf in learning if facts.is_optimized(leaf)]
     left = [leaf for leaf in learning if leaf.module and not facts.is_optimized(leaf)]
     if held and not facts.recording.error:
         yield from _unregistered(facts, held, left)
+        yield from _made_in_forward(facts, held)
         yield from _strangers(facts, held, [x for x in left if x not in facts.explained])
 
 
 def _unregistered(facts: Facts, held: list[Leaf], left: list[Leaf]) -> Iterator[Draft]:
-    """Layers in a plain list, which ``parameters()`` does not find."""
+    """Attributes of a trained module that ``parameters()`` does not find."""
     trained = {id(leaf.tensor) for leaf in held}
+    left = [leaf for leaf in left if not (facts.is_probe(leaf) or facts.is_made_in_forward(leaf))]
     for owner in facts.recording.called_modules.values() if left else ():
         for name, thing in vars(owner).items():
-            if name == "_modules" or type(thing) not in (list, tuple, dict):
-                continue
-            members = thing.values() if type(thing) is dict else thing
-            hidden = {x for each in members if isinstance(each, nn.Module) for x in each.modules()}
-            hidden -= set(owner.modules()) if hidden else set()
-            leaves = [leaf for leaf in left if leaf.module in hidden] if hidden else []
+            leaves = [] if name == "_modules" else _hidden_in(thing, owner, left)
             if leaves and not trained.isdisjoint(map(id, owner.parameters())):
                 path = facts.recording.module_paths.get(id(owner), type(owner).__name__)
+                form, wrapper = _WRAPPERS[type(thing)]
                 message = (
-                    f"`{path}.{name}` is a plain {type(thing).__name__}, so `parameters()` leaves "
-                    "out its layers, and the optimizer never applies their gradients."
+                    f"`{path}.{name}` is a plain {form}, so `parameters()` leaves it out, "
+                    "and the optimizer never applies its gradient."
                 )
-                wrapper = "nn.ModuleDict" if type(thing) is dict else "nn.ModuleList"
-                fix = f"Wrap the layers in `{wrapper}`."
                 places = [*_whereabouts(facts, leaves[0]), *facts.step_places(trained)]
-                yield Draft("unused", "warning", message, fix, places, leaves)
+                yield Draft(
+                    "unused", "warning", message, f"Wrap it in `{wrapper}`.", places, leaves
+                )
+
+
+def _hidden_in(thing: Any, owner: nn.Module, left: list[Leaf]) -> list[Leaf]:
+    if type(thing) is Tensor:
+        # An input that was stored on the module is no weight.
+        return [x for x in left if x.tensor is thing and not x.named_by_user]
+    if type(thing) not in _WRAPPERS:
+        return []
+    members = thing.values() if type(thing) is dict else thing
+    hidden = {x for each in members if isinstance(each, nn.Module) for x in each.modules()}
+    hidden -= set(owner.modules()) if hidden else set()
+    return [leaf for leaf in left if leaf.module in hidden] if hidden else []
+
+
+def _made_in_forward(facts: Facts, held: list[Leaf]) -> Iterator[Draft]:
+    trained = {id(leaf.tensor) for leaf in held}
+    leaves = [
+        leaf
+        for leaf in facts.recording.leaves
+        if leaf.is_parameter and leaf.moved and facts.is_made_in_forward(leaf)
+        if leaf not in facts.explained and not facts.is_probe(leaf)
+    ]
+    made = leaves[-1].first.producer if leaves else None
+    # Where a registered tensor goes without a gradient, that is the better story.
+    rivals = [leaf for leaf in facts.starved if leaf not in facts.explained]
+    if made and made.module and not rivals and trained & set(map(id, made.module.parameters())):
+        message = "A parameter is made during the forward pass, so no optimizer holds it."
+        fix = "Make layers and parameters once, in `__init__`, and only use them in `forward`."
+        places = [*facts.at(made, "made here")[:1], *facts.step_places(trained)]
+        yield Draft("unused", "warning", message, fix, places, leaves)
 
 
 def _strangers(facts: Facts, held: list[Leaf], left: list[Leaf]) -> Iterator[Draft]:

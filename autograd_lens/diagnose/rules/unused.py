@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.passes import Pass
+from autograd_lens.diagnose.cut_wording import TRIP_FIX
 from autograd_lens.diagnose.drafts import Draft, built_place, listing, op_name, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below
@@ -104,11 +105,18 @@ def _idle(facts: Facts, leaves: list[Leaf], within: Pass) -> Draft:
     users = [op for value in facts.values_of.get(first, ()) for op in facts.flow.users[value]]
     reads = [op for op in users if not _only_writes(facts, op, first)]
     message = f"The forward pass never uses {listing(leaves)}."
-    if reads:
+    left = bool(reads) and reads[-1].escaped is not None
+    if left:
+        message = (
+            f"Only {op_name(reads[-1])} reads {listing(leaves)}, and takes its numbers out of "
+            "torch, where no gradient can follow."
+        )
+    elif reads:
         message = f"Only {op_name(reads[-1])} reads {listing(leaves)}, and no loss uses that."
+    if reads:
         places[:0] = facts.at(reads[-1], "read here")[:1]
     places += [*facts.at(_last_in_owner(facts, first), "its model ends here")[:1]]
-    fix = f"Use it in the forward pass. {_FREEZE}"
+    fix = f"{TRIP_FIX if left else 'Use it in the forward pass.'} {_FREEZE}"
     return Draft("unused", "warning", message, fix, [*places, facts.loss_place(within)], leaves)
 
 
@@ -141,6 +149,10 @@ def _excuse(facts: Facts, leaves: list[Leaf], last: Op | None, within: Pass) -> 
         return "no loss was differentiated, and the lens's own pass does not lead there"
     if facts.recording.has_blind_spots:
         return "they may be used where the lens cannot look"
+    resting = all(leaf.module is not None and not leaf.module.training for leaf in leaves)
+    inputs = (leaf for leaf in facts.connected if leaf.moved and leaf.module is None)
+    if resting and not any(held) and any(not leaf.is_parameter for leaf in inputs):
+        return "their model is in eval mode, and the gradient is taken for an input"
     inner = {node.leaf for each in facts.passes if each.create_graph for node in each.nodes}
     reaching = {value.leaf for value in facts.upstream(within)} if inner else set()
     if (inner & reaching).issuperset(leaves):

@@ -29,7 +29,7 @@ def wrong_backward(facts: Facts) -> Iterator[Draft]:
     tried: Counter[object] = Counter()
     drafts: dict[type, Draft] = {}
     for node in list(facts.recording.nodes.values()):
-        if not node.is_custom or not (returns := _return_places(node)):
+        if not node.is_custom or not (returns := return_places(node)):
             continue
         key = (node.function, node.op.site if node.op else None)
         earlier = drafts.get(node.function)
@@ -46,7 +46,7 @@ def wrong_backward(facts: Facts) -> Iterator[Draft]:
 
 def unchecked_functions(recording: Recording) -> list[str]:
     nodes = {n.function: n for each in recording.passes for n in each.nodes if n.is_custom}
-    return [f"`{function.__name__}`" for function, node in nodes.items() if _return_places(node)]
+    return [f"`{function.__name__}`" for function, node in nodes.items() if return_places(node)]
 
 
 def _used_slots(facts: Facts, node: LiveNode) -> list[int]:
@@ -74,7 +74,7 @@ def _draft(facts: Facts, node: LiveNode, check: Check, returns: list[Place | Non
     return Draft("wrong-backward", "warning", message, _FIX, places, leaves, node, [node])
 
 
-def _return_places(node: LiveNode) -> list[Place | None]:
+def return_places(node: LiveNode) -> list[Place | None]:
     """The lines at which the user's backward returns, last first. Empty for a library's."""
     code = getattr(inspect.unwrap(node.function.backward), "__code__", None)
     if code is None or is_library_file(code.co_filename):

@@ -1,0 +1,82 @@
+"""A node raised in the backward pass: it has no derivative, or a hand-written one that fails."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterator
+from traceback import walk_tb
+
+from autograd_lens.capture.flow import Op
+from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.sources import locate
+from autograd_lens.diagnose.drafts import Draft, op_name, place
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.rules.wrong_backward import return_places
+from autograd_lens.diagnose.signal import below
+
+_NO_DERIVATIVE = re.compile(r"derivative for .* is not implemented")
+_UNDIFFERENTIABLE = (
+    "Use a differentiable operation. For a step function such as `//`, pass the gradient through: "
+    "`x + (step(x) - x).detach()`."
+)
+_ONE_EACH = (
+    "Return one gradient for each argument of `forward`, in its order and with its shape, "
+    "and None for what is no tensor."
+)
+
+
+def raising_node(facts: Facts) -> Iterator[Draft]:
+    for within in facts.passes:
+        if within.error is None or within in facts.explained_passes:
+            continue
+        node = _next_node(facts, within)
+        if node is not None and (draft := _draft(node, within.error)):
+            facts.explained_passes.add(within)
+            draft.places += [*facts.at(_maker(node), "called here"), facts.pass_place(within)]
+            draft.leaves = [each.leaf for each in below([node]) if each.leaf]
+            draft.box, draft.branch = node, [node]
+            yield draft
+            return
+
+
+def _next_node(facts: Facts, within: Pass) -> LiveNode | None:
+    """The node at which the engine stopped."""
+    signal, ran = facts.signal(within), within.outgoing
+    waiting = [node for node in signal.order if node not in ran and not node.is_leaf]
+    if within.wanted is not None:
+        wanted = {facts.node_of(value) for value in within.wanted}
+        needed: set[LiveNode] = set()
+        for node in reversed(signal.order):
+            if any(target in needed or target in wanted for target in node.targets):
+                needed.add(node)
+        waiting = [node for node in waiting if node in needed]
+    ready = [n for n in waiting if all(link.source in ran for link in signal.arriving.get(n, ()))]
+    return max(ready, key=lambda node: node.sequence, default=None)
+
+
+def _maker(node: LiveNode) -> Op | None:
+    """A node that only raises has no sequence number to be matched to its call by."""
+    return node.op or next((value.producer for value in (node.values or {}).values()), None)
+
+
+def _draft(node: LiveNode, error: BaseException) -> Draft | None:
+    text = str(error).partition("\n")[0]
+    if not node.is_custom:
+        if not _NO_DERIVATIVE.search(text):
+            return None
+        message = f"Torch has no derivative for {op_name(_maker(node), f'`{node.name}`')} here."
+        return Draft("cut", "error", message, _UNDIFFERENTIABLE, [])
+    name = f"`{node.function.__name__}.backward`"
+    if f"unction {node.name} returned a" in text and "nan values" not in text:
+        message = f"{name} returned {text.partition(' returned ')[2].rstrip('.')}."
+        return Draft("wrong-backward", "error", message, _ONE_EACH, return_places(node)[:2])
+    code = getattr(inspect.unwrap(node.function.backward), "__code__", None)
+    for frame, line in walk_tb(error.__traceback__):
+        if frame.f_code is code:
+            at = place(locate(frame.f_code.co_filename, line, "backward"), "raises here")
+            message = f"{name} raised {type(error).__name__}: {text.rstrip('.')}."
+            fix = "Mend that line; `forward` must keep what it needs with `ctx.save_for_backward`."
+            return Draft("wrong-backward", "error", message, fix, [at])
+    return None
