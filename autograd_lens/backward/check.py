@@ -70,6 +70,9 @@ class _Comparison:
         with torch.enable_grad():
             results = forward.function(self._leaves)
         name = live.grad_fn.name()
+        is_function = live.is_custom
+        if live.is_copy_slices and live.op is not None and live.op.is_function:
+            name, is_function = live.op.func._backward_cls.__name__, True
         self._positions = [
             position
             for position, result in enumerate(results)
@@ -82,9 +85,9 @@ class _Comparison:
         outputs = [results[position] for position in self._positions]
         self._twin_owner = outputs[0]  # On older torch, a custom node dies with its result.
         self._twin = walk([outputs[0].grad_fn], {})[0]
-        self._twin.op = live.op if live.is_custom else None
+        self._twin.op = live.op if is_function else None
         shapes = ([slot and slot.shape for slot in node.expected] for node in (live, self._twin))
-        if not live.is_custom and next(shapes) != next(shapes):
+        if not is_function and next(shapes) != next(shapes):
             raise _AnotherOperatorError
         self._outputs = [dense(output) for output in outputs]
         self._generator = torch.Generator().manual_seed(0)
@@ -157,7 +160,7 @@ class _Comparison:
         probed = {at: differences.judge(at) for at in self._choose(claimed, point)}
         # The search can take dozens of evaluations. In a large node of torch's own, it would only
         # ever find the nearest kink.
-        worthwhile = self._live.is_custom or len(claimed) <= _MOST_SEARCHED
+        worthwhile = self._twin.is_custom or len(claimed) <= _MOST_SEARCHED
         unsettled = all(verdict != "disagrees" for verdict, _ in probed.values())
         if len(probed) < len(claimed) and unsettled and worthwhile:
             suspect = differences.suspect(self._generator)

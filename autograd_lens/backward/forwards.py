@@ -139,7 +139,7 @@ def _of_function(op: Op) -> Iterator[Forward]:
             inputs: Sequence[Tensor], tensors: dict[Any, Tensor] = tensors
         ) -> list[Tensor]:
             given = tensors | dict(zip(varied, inputs, strict=True))
-            return rerun(op, [given[value] for value in op.inputs], autocast=False).outputs
+            return rerun(op, [given[value] for value in op.inputs], plainly=True).outputs
 
         inputs = [tensors[value] for value in varied]
         if log.dtypes & _HALVES and _rounds_to_half(function, inputs):

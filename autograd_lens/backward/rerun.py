@@ -75,14 +75,19 @@ def kept_inputs(op: Op, attached: bool = False) -> list[Tensor]:
     return [made[value] for value in op.inputs]
 
 
-def rerun(op: Op, inputs: list[Tensor] | None = None, autocast: bool = True) -> Rerun:
-    """Repeat ``op`` on ``inputs``, one for each of ``op.inputs``, which it leaves as they are."""
+def rerun(op: Op, inputs: list[Tensor] | None = None, plainly: bool = False) -> Rerun:
+    """Repeat ``op`` on ``inputs``, one for each of ``op.inputs``, which it leaves as they are.
+
+    ``plainly`` drops autocast, and gives the call whole tensors where it wrote into views.
+    """
     if not can_rerun(op):
         raise UnavailableError(f"The call of {op.name} cannot be run again.")
     given = dict(zip(op.inputs, kept_inputs(op) if inputs is None else inputs, strict=True))
     setting = op.setting
     start = setting.random_state if setting else None
     devices = {value.device for value in op.inputs}
+    placements = setting.views if setting and not plainly else {}
+    views = {value: each for value, each in placements.items() if value in op.written}
     with ExitStack() as stack:
         stack.enter_context(neutral_modes(grad=True))
         stack.enter_context(random_state_restored(devices, start))
@@ -90,12 +95,14 @@ def rerun(op: Op, inputs: list[Tensor] | None = None, autocast: bool = True) -> 
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         for value in given:
             if value in op.written or op.is_function:
-                placement = setting.views.get(value) if setting and value in op.written else None
-                given[value] = _writable(given[value], placement)
-        for kind, dtype in setting.autocast.items() if setting and autocast else ():
+                given[value] = _writable(given[value], views.get(value))
+        for kind, dtype in setting.autocast.items() if setting and not plainly else ():
             stack.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
-        args = _filled(op.args, given)
-        kwargs = {key: _filled(each, given) for key, each in (op.kwargs or {}).items()}
+        for generator, state in setting.generators.items() if setting else ():
+            generator.set_state(state)
+        positional, keywords = (setting and setting.arguments) or (op.args, op.kwargs)
+        args = _filled(positional, given)
+        kwargs = {key: _filled(each, given) for key, each in (keywords or {}).items()}
         first, before = next_sequence_number(), random_state(devices)
         if op.is_function:
             with sandboxed(setting, list(given.values())):

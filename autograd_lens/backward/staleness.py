@@ -14,14 +14,15 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from autograd_lens.backward.comparing import same_but_for_rounding
+from autograd_lens.backward.comparing import dense, same_but_for_rounding
 from autograd_lens.backward.rerun import matches_record
-from autograd_lens.capture.keeping import copies_of, is_whole
-from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.keeping import copies_of, is_whole, summary_of
+from autograd_lens.capture.nodes import Gradients, LiveNode
 from autograd_lens.capture.scratch import neutral_modes, random_state_restored
 from autograd_lens.errors import UnavailableError
 
 Tensors = Sequence[Tensor | None]
+_UNEVEN = 0.7310585786300049
 
 
 def confirm_unchanged(
@@ -48,14 +49,39 @@ def confirm_unchanged(
             return
         if repeats(results) or _is_random(node, run, given, results):
             return
+        if not _runs_user_code(node) and _is_rounding(sent, run, given, results):
+            return
     raise UnavailableError(
         f"{node.name} no longer turns the gradient that arrived into the one that it sent. "
         + _cause(node)
     )
 
 
+def _runs_user_code(node: LiveNode) -> bool:
+    return node.is_custom or (node.op is not None and node.op.is_function)
+
+
+def _is_rounding(
+    sent: Gradients, run: Callable[[Tensors], Tensors], given: Tensors, results: Tensors
+) -> bool:
+    """Where terms cancel, a result is mostly rounding error, which depends on the memory layout.
+
+    Torch's own nodes are linear, so a scaled gradient shows how large that error is.
+    """
+    scaled = run([None if each is None else each * _UNEVEN for each in given])
+    for kept, result, other in zip(sent, results, scaled, strict=True):
+        if kept is None or matches_record(kept, result):
+            continue
+        if kept.summary is None or result is None or other is None:
+            return False
+        error = summary_of(dense(other) / _UNEVEN - dense(result)).norm
+        if not max(kept.summary.norm, summary_of(result).norm) <= 64 * error:
+            return False
+    return True
+
+
 def _cause(node: LiveNode) -> str:
-    if node.is_custom or (node.op is not None and node.op.is_function):
+    if _runs_user_code(node):
         return (
             "Something that its code reads has changed since, such as a global, an attribute or a "
             "generator of its own. Set that back, or trace the code again."

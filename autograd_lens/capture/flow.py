@@ -133,6 +133,10 @@ class Setting:
     autocast: dict[str, torch.dtype]
     views: dict[Value, Placement] = field(default_factory=dict)
     """The inputs that are views, for a call that may write them."""
+    arguments: tuple[Any, Any] | None = None
+    """The call's ``args`` and ``kwargs``, with a copy of each array and each slice's tensors."""
+    generators: dict[torch.Generator, Tensor] = field(default_factory=dict)
+    """The generators among the arguments, with the state that they had."""
     captured: dict[int, tuple[Tensor, Value]] = field(default_factory=dict)
     """For a custom Function: tensors that it used without being given them."""
     modules: dict[nn.Module, list[dict[str, Any]]] = field(default_factory=dict)

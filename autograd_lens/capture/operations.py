@@ -25,6 +25,7 @@ from autograd_lens.capture.views import placement_of
 
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _sequence_number = torch._C._autograd._get_sequence_nr
+_CONSTANT = frozenset({Value, int, float, bool, str, type(None)})
 
 
 def tensors_in(result: Any) -> list[Tensor]:
@@ -178,6 +179,28 @@ def _prepare_rerun(table: ValueTable, op: Op, tensors: list[Tensor], writes: boo
             op.setting.views[value] = placement
         if not (linear and value.is_float):
             table.keep_for_rerun(value, tensor)
+    if not op.is_function:
+        op.setting.arguments = _frozen(op.args, op.setting), _frozen(op.kwargs, op.setting)
+
+
+def _frozen(argument: Any, setting: Setting) -> Any:
+    """What is no Value may change too: an index array that is shuffled, a counter in a slice."""
+    kind = type(argument)
+    if kind in _CONSTANT:
+        return argument
+    if kind in SEQUENCES:
+        return kind([_frozen(each, setting) for each in argument])
+    if kind is dict:
+        return {key: _frozen(each, setting) for key, each in argument.items()}
+    if kind is slice:
+        return slice(*_frozen((argument.start, argument.stop, argument.step), setting))
+    if kind is torch.Generator:
+        setting.generators[argument] = argument.get_state()
+    elif isinstance(argument, Tensor):
+        return argument.detach().clone()
+    elif kind.__module__ == "numpy" and hasattr(argument, "__array_interface__"):
+        return argument.copy()
+    return argument
 
 
 def _note_captured(table: ValueTable, op: Op, tensors: list[Tensor]) -> None:

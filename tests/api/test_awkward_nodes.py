@@ -1,9 +1,11 @@
 """Nodes that hide what they saved, or whose values change unseen, beside torch's engine."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import autograd_lens as al
 
@@ -188,3 +190,53 @@ def test_a_view_that_torch_refuses_is_the_users_error_and_no_fault_of_the_lens()
         loss = hidden.sum()
     assert_close(stepped(t, x), torch.autograd.grad(loss, x)[0])
     assert "incomplete" not in t.report()
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-4])
+@pytest.mark.parametrize("how", ["second pass", "checkpoint"])
+def test_a_gradient_of_nothing_but_rounding_error_is_not_taken_for_a_change(how, scale):
+    def normalise(x):
+        return F.batch_norm(x, None, None, training=True, eps=1e-12)
+
+    x = leaf(7, 5)
+    with al.trace() as t:
+        if how == "checkpoint":
+            normal = checkpoint(normalise, x * scale, use_reentrant=False)
+        else:
+            normal = normalise(x * scale)
+            normal.sum().backward(retain_graph=True)
+        normal.sum().backward()
+    same, gradient = (x * scale).detach().requires_grad_(), leaf(7, 5).detach().sin()
+    assert_close(
+        t.node(normal).call(gradient)[0], torch.autograd.grad(normalise(same), same, gradient)[0]
+    )
+
+
+def test_arguments_that_are_no_tensors_are_kept_as_they_were():
+    x, order, start = leaf(4, 3), np.array([0, 1]), torch.tensor(1)
+    generator = torch.Generator().manual_seed(0)
+    with al.trace() as t:
+        hidden = x * 2
+        hidden[order] = x[2:].sin()
+        hidden[start:, 0] = x[0, 0]
+        hidden[3].normal_(generator=generator)
+        order[:], start = [1, 0], start.add_(1)
+        loss = (hidden * torch.arange(12.0).view(4, 3)).sum()
+    state = generator.get_state()
+    assert_close(stepped(t, x), torch.autograd.grad(loss, x)[0])
+    assert torch.equal(generator.get_state(), state)
+
+
+class WrongTanhInPlace(TanhInPlace):
+    backward = staticmethod(lambda ctx, grad: 2 * TanhInPlace.backward(ctx, grad))
+
+
+@pytest.mark.parametrize(
+    ("function", "status"), [(TanhInPlace, "agrees"), (WrongTanhInPlace, "disagrees")]
+)
+def test_a_function_that_wrote_into_a_view_is_checked(function, status):
+    with al.trace() as t:
+        hidden = leaf(4) * 0.5
+        function.apply(hidden[1:])
+        hidden.sum().backward()
+    assert t.node("CopySlices").check().status == status
