@@ -73,7 +73,7 @@ def cut_draft(
         fix = FUNCTIONAL_FIX
     for value in way[1:]:
         op = value.producer
-        if op is not None and op.name == "grad":
+        if op is not None and op.name == "grad" and not (op.kwargs or {}).get("create_graph"):
             fix += " Take the inner gradient with `create_graph=True`."
             places += facts.at(op, "gradient taken here")
             break

@@ -73,6 +73,13 @@ def wording(cut: Cut) -> Wording:
             f"{call} draws discrete values, which pass no gradient back to {source}",
             "Use `F.gumbel_softmax(logits, hard=True)`, or weigh its `log_prob` by a reward.",
         )
+    if name == "grad" and (op.kwargs or {}).get("create_graph"):
+        return Wording(
+            "cut",
+            "this derivative is a constant, as that of a linear function is",
+            "Its own derivative is zero: use zeros where `requires_grad` is False, "
+            "or differentiate a function that is not linear.",
+        )
     if name == "grad":
         return Wording(
             "cut",

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from autograd_lens.capture.flow import ALIAS_WRITE, OPTIMIZER_STEP, Leaf, Op, Value
 from autograd_lens.capture.recording import Recording
 
+FREEZES = ("requires_grad_", "set_requires_grad")
+"""The calls that freeze or unfreeze a tensor."""
+
 
 @dataclass(frozen=True, slots=True)
 class Cut:

@@ -65,6 +65,9 @@ def remedy(op: Op | None) -> str:
         return "Its input has no elements: skip it then, or divide a sum by `max(count, 1)`."
     if name in ("std", "var", "std_mean", "var_mean") and any(each.nans for each in results):
         return "One element has no spread: skip such a batch, as `drop_last=True` does."
+    given = [value.summary for value in op.sources if value.summary]
+    if name == "mul" and any(each.infs for each in given) and any(each.zeros for each in given):
+        return "Zero times an infinity is NaN: mask with a finite number such as -1e9."
     halves = any(value.dtype is torch.float16 for value in op.outputs)
     grows = name not in _BY_NAME or name in ("pow", "exp", "norm")
     if halves and grows and any(each.infs for each in results):

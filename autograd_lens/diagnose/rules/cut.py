@@ -161,7 +161,8 @@ class _Search:
         )
         suspects: list[Suspect] = []
         for within in reversed(self.passes):
-            if within.wanted is None or within.error:
+            got_nothing = within.kind == "grad" and within.op and not within.op.outputs
+            if within.wanted is None or within.error or got_nothing:
                 values = [value for value in facts.upstream(within) if value in after]
                 cuts = [cut for value in values for cut in self.flow.cuts_into(value)]
                 suspects += self._suspects([cut for cut in cuts if cut.source in after], within)

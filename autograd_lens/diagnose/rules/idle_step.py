@@ -22,13 +22,14 @@ def idle_step(facts: Facts) -> Iterator[Draft]:
         starved = [leaf for leaf in facts.starved if id(leaf.tensor) in step.held]
         # Tensors that still belong to a model are unused, which is another rule's story.
         is_stale = not (fed or facts.explained or any(leaf.module for leaf in starved))
+        follows_backward = step.after is not None and step.after.kind == "backward"
         if leaves and not facts.recording.steps:
             why = f"no backward pass gives {listing(leaves)} one"
             fix = "Call `loss.backward()`, with its parentheses, before the step."
-        elif leaves and step.after in backwards:
+        elif leaves and follows_backward:
             why = f"that of {listing(leaves)} was cleared after the backward pass"
-            fix = "Call `zero_grad()` before `backward()` or after the step, not between them."
-        elif step.after in backwards and is_stale:
+            fix = "Keep the order `zero_grad()`, `backward()`, `step()`."
+        elif follows_backward and is_stale:
             leaves = moved
             facts.explained.update(starved)
             why = f"the optimizer holds other tensors than {listing(leaves)}"

@@ -114,7 +114,8 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
         f"on its way to {listing(leaves[:1])}"
     )
     message += f", the worst hit of {len(leaves)} tensors." if len(leaves) > 1 else "."
-    fix = (_SINGLE_FIXES if single else _FIXES)[kind]
+    is_chain = not single or "Rnn" in culprits[0].name  # One fused node for all steps.
+    fix = (_FIXES if is_chain else _SINGLE_FIXES)[kind]
     if single and culprits[0].name.startswith(PRODUCTS):
         fix = _PRODUCT_FIX
     elif single and culprits[0].name.partition("Backward")[0].endswith(NORMS):

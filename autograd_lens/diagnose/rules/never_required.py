@@ -8,9 +8,9 @@ from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import Draft, listing, place, value_name
 from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.flow import FREEZES
 from autograd_lens.graph.findings import Severity
 
-_FREEZES = ("requires_grad_", "set_requires_grad")
 _REQUIRE = "Call `.requires_grad_()` on it before the forward pass."
 
 
@@ -90,7 +90,7 @@ def _is_wanted(facts: Facts, value: Value, within: Pass) -> bool:
 def _freezer(facts: Facts, value: Value) -> Op | None:
     """The call that took ``requires_grad`` from a parameter."""
     made = (each.producer for each in facts.flow.upstream([value]) if each.leaf is value.leaf)
-    return next((op for op in made if op and op.name in (*_FREEZES, "Parameter")), None)
+    return next((op for op in made if op and op.name in (*FREEZES, "Parameter")), None)
 
 
 def _too_late(facts: Facts) -> Iterator[Draft]:
@@ -111,7 +111,9 @@ def _too_late(facts: Facts) -> Iterator[Draft]:
             if value.requires_grad or tensor is None or not value.is_float:
                 continue
             now = facts.recording.values.known(tensor)
-            if now is not None and now.leaf in late and now.leaf is not None:
+            if now is not None and now.leaf in late and _is_toggled(facts, value, now, within):
+                facts.explained.update([now.leaf] if now.leaf else [])
+            elif now is not None and now.leaf in late and now.leaf is not None:
                 draft = _constant(facts, value, within, "it gets none")
                 draft.message = (
                     f"{value_name(now)} required no gradient yet when the forward pass used it."
@@ -122,6 +124,15 @@ def _too_late(facts: Facts) -> Iterator[Draft]:
                 draft = _constant(facts, value, within, "its `.grad` stays None")
                 drafts.setdefault(id(tensor), draft)
     yield from drafts.values()
+
+
+def _is_toggled(facts: Facts, used: Value, now: Value, within: Pass) -> bool:
+    """Whether a layer was only frozen for this pass, as a critic is in the generator's step."""
+    if now.leaf is None or now.leaf.module is None or not facts.signal(within).alive:
+        return False
+    freezer, thawer = _freezer(facts, used), now.producer
+    is_afterwards = bool(thawer and within.op and thawer.index > within.op.index)
+    return is_afterwards or (freezer is not None and freezer.name in FREEZES)
 
 
 def _constant(facts: Facts, value: Value, within: Pass, effect: str) -> Draft:

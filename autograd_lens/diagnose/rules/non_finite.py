@@ -97,10 +97,8 @@ def _forward(facts: Facts, within: Pass) -> Draft | None:
 
 def _is_model_state(facts: Facts, value: Value) -> bool:
     modules = facts.recording.called_modules.values()
-    state = (
-        each for module in modules for each in (*module.parameters(False), *module.buffers(False))
-    )
-    return any(each is value.ref() for each in state)
+    state = (each for module in modules for each in module.buffers(recurse=False))
+    return bool(value.leaf and value.leaf.is_parameter) or any(x is value.ref() for x in state)
 
 
 def _spoilt_gradient(facts: Facts, step: Op | None) -> Value | None:

@@ -17,6 +17,8 @@ from autograd_lens.diagnose.rules.wrong_backward import return_places
 from autograd_lens.diagnose.signal import below
 
 _NO_DERIVATIVE = re.compile(r"derivative for .* is not implemented")
+_NO_SECOND = re.compile(r"derivative for '?(?:aten::)?(\w+)_backward\b")
+_MATH_KERNEL = "Run it inside `with sdpa_kernel(SDPBackend.MATH):`, both from `torch.nn.attention`."
 _UNDIFFERENTIABLE = (
     "Use a differentiable operation. For a step function such as `//`, pass the gradient through: "
     "`x + (step(x) - x).detach()`."
@@ -32,7 +34,9 @@ def raising_node(facts: Facts) -> Iterator[Draft]:
         if within.error is None or within in facts.explained_passes:
             continue
         node = _next_node(facts, within)
-        if node is not None and (draft := _draft(node, within.error)):
+        if node is None:
+            continue
+        if draft := _second_derivative(facts, within.error) or _draft(node, within.error):
             facts.explained_passes.add(within)
             draft.places += [*facts.at(_maker(node), "called here"), facts.pass_place(within)]
             draft.leaves = [each.leaf for each in below([node]) if each.leaf]
@@ -59,6 +63,25 @@ def _next_node(facts: Facts, within: Pass) -> LiveNode | None:
 def _maker(node: LiveNode) -> Op | None:
     """A node that only raises has no sequence number to be matched to its call by."""
     return node.op or next((value.producer for value in (node.values or {}).values()), None)
+
+
+def _second_derivative(facts: Facts, error: BaseException) -> Draft | None:
+    """The pass reached the backward of a node that can be differentiated only once."""
+    nodes = [node for each in facts.passes if each.create_graph for node in each.outgoing]
+    fix = "Write that step with simpler operations."
+    if missing := _NO_SECOND.search(str(error)):
+        name = missing[1].replace("_", "").lower() + "backward"
+        nodes = [node for node in nodes if node.name.lower().startswith(name)]
+        fix = _MATH_KERNEL if "attention" in name else fix
+    elif "@once_differentiable" in str(error):
+        nodes = [n for n in nodes if n.is_custom and hasattr(n.function.backward, "__wrapped__")]
+        fix = "Remove `@once_differentiable`, and write `backward` with differentiable operations."
+    else:
+        return None
+    if not nodes:
+        return None
+    message = f"{op_name(nodes[0].op, f'`{nodes[0].name}`')} has no second derivative here."
+    return Draft("cut", "error", message, fix, facts.at(nodes[0].op, "differentiated twice"))
 
 
 def _draft(node: LiveNode, error: BaseException) -> Draft | None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from autograd_lens.capture.flow import Leaf
 from autograd_lens.diagnose.drafts import Draft, listing
 from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.flow import FREEZES
 from autograd_lens.graph.findings import Place
 
 _WRAPPERS: dict[type, tuple[str, str]] = {
@@ -29,6 +30,9 @@ def unheld(facts: Facts) -> Iterator[Draft]:
     if held and not facts.recording.error:
         yield from _unregistered(facts, held, left)
         yield from _made_in_forward(facts, held)
+        models = {leaf.name.partition(".")[0] for leaf in held if leaf.module}
+        left = [x for x in left if x.is_parameter and x.name.partition(".")[0] in models]
+        yield from _thawed(facts, held, [x for x in left if x not in facts.explained])
         yield from _strangers(facts, held, [x for x in left if x not in facts.explained])
 
 
@@ -82,7 +86,18 @@ def _made_in_forward(facts: Facts, held: list[Leaf]) -> Iterator[Draft]:
         yield Draft("unused", "warning", message, fix, places, leaves)
 
 
-def _strangers(facts: Facts, held: list[Leaf], left: list[Leaf]) -> Iterator[Draft]:
+def _thawed(facts: Facts, held: list[Leaf], left: list[Leaf]) -> Iterator[Draft]:
+    """Layers that were unfrozen after an optimizer had been made without them."""
+    leaves = [x for x in left if x.latest.producer and x.latest.producer.name in FREEZES]
+    steps = facts.step_places({id(leaf.tensor) for leaf in held})
+    if leaves and steps:
+        message = f"The optimizer does not hold {listing(leaves)}, so unfreezing trains nothing."
+        fix = 'Add them with `optimizer.add_param_group({"params": ...})`.'
+        places = [*facts.at(leaves[0].latest.producer, "unfrozen here"), *steps]
+        yield Draft("unused", "warning", message, fix, places, leaves)
+
+
+def _strangers(facts: Facts, held: list[Leaf], leaves: list[Leaf]) -> Iterator[Draft]:
     """A step whose optimizer also holds tensors that the trace never met."""
     trained = {id(leaf.tensor) for leaf in held}
     known = {id(leaf.tensor) for leaf in facts.recording.leaves}
@@ -90,8 +105,6 @@ def _strangers(facts: Facts, held: list[Leaf], left: list[Leaf]) -> Iterator[Dra
     count = len({tensor for each in steps for tensor in each.held} - known)
     if not count:
         return
-    models = {leaf.name.partition(".")[0] for leaf in held}
-    leaves = [leaf for leaf in left if leaf.name.partition(".")[0] in models]
     what = f"The optimizer holds {count} tensor{'s' * (count > 1)} that this trace never used"
     places = facts.step_places(trained)
     if leaves:
