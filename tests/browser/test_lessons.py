@@ -144,7 +144,10 @@ def test_a_lesson_with_a_failing_cell_runs_to_its_end_in_a_dark_narrow_window(br
         assert lens.el.bounding_box()["height"] <= window["height"]
         assert min(part.bounding_box()["height"] for part in (lens.graph, lens.inspector)) > 180
         expect(lens.finding.get_by_text("Affects")).to_be_hidden()
-        lens.el.evaluate("el => el.scrollIntoView()")
+        lens.graph.evaluate("el => el.scrollIntoView({ block: 'end' })")
+        lens.button("More").focus()
+        tab_to(lab, lens.graph)
+        expect(lens.inspector).to_be_in_viewport(ratio=0.99)
         lens.button("Legend and keys").click()
         expect(lens.el.get_by_role("group", name="Legend and keys")).to_be_in_viewport(ratio=1)
         lens.button("More").click()

@@ -73,13 +73,22 @@ export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
     event.preventDefault();
     event.stopPropagation();
   };
+  const main = h("div", { class: "al-main" }, canvas.el, sheet);
+  const body = h("div", { class: "al-body" }, main, inspector.el);
+  // The browser would scroll only to the focused box, and leave the inspector out of sight.
+  canvas.el.addEventListener("focusin", ({ target, relatedTarget }) => {
+    const entering = relatedTarget instanceof Node && !body.contains(relatedTarget);
+    if (entering && (target as Element).matches(":focus-visible")) {
+      body.scrollIntoView({ block: "nearest" });
+    }
+  });
   const frame = h(
     "div",
     { class: "al-lens", role: "group", "aria-label": "Autograd Lens", onkeydown },
     toolbar,
     findingsBand(lens),
     stepBar(lens),
-    h("div", { class: "al-body" }, h("div", { class: "al-main" }, canvas.el, sheet), inspector.el),
+    body,
   );
   lens.page.el.classList.add("al-lens-root");
   setChildren(lens.page.el, frame, below);
