@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from torch import nn
@@ -16,6 +17,7 @@ from autograd_lens.diagnose.signal import Signal
 from autograd_lens.diagnose.trips import Trips
 from autograd_lens.graph.findings import Place
 
+LEFT_OUT = "the optimizer that trains here does not hold them"
 _LISTS = (nn.ModuleList, nn.ModuleDict)
 
 
@@ -104,6 +106,18 @@ class Facts:
         held = self.recording.optimized
         return None if held is None else id(leaf.tensor) in held
 
+    def is_stepped(self, leaf: Leaf) -> bool | None:
+        """Like ``is_optimized``, but if some optimizers take a step, the others do not count."""
+        steps = self.recording.optimizer_steps.values()
+        if not any(step.is_fed for step in steps):
+            return self.is_optimized(leaf)
+        return any(id(leaf.tensor) in step.held for step in steps)
+
+    def is_left_out(self, leaves: Iterable[Leaf]) -> bool:
+        """Whether an optimizer trains other tensors, and none trains these."""
+        held = [self.is_stepped(leaf) for leaf in leaves]
+        return False in held and not any(held) and any(map(self.is_stepped, self.connected))
+
     def is_probe(self, leaf: Leaf) -> bool:
         """Whether the user's code goes on to use the gradient of this very leaf."""
         return leaf in self._probes or bool(self.is_optimized(leaf))
@@ -154,6 +168,10 @@ class Facts:
             for child in module.children()
             if isinstance(child, _LISTS)
         ]
+        # A list that is itself in a variable is known only by the paths of its members.
+        called = {paths.get(each) for each in self.recording.called_modules}
+        members = (path.rpartition(".") for path in called if path)
+        lists += [f"{top}." for top, _, index in members if index.isdigit() and top not in called]
         moving = [leaf.name for leaf in self.connected if leaf.moved]
         return [path for path in set(lists) if any(name.startswith(path) for name in moving)]
 

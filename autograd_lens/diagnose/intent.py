@@ -11,12 +11,11 @@ from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.frames import Call
 from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.switches import SAMPLING
-from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.facts import LEFT_OUT, Facts
 from autograd_lens.diagnose.flow import Cut, is_all_zero
 from autograd_lens.diagnose.terms import SUMS, base_name
 
 _COMPARISONS = ("loss", "entropy", "kl_div", "dist", "similarity", "sub")
-_UNHELD = "no optimizer holds them"
 DISCRETE_DRAWS = frozenset({"multinomial", "bernoulli", "poisson", "binomial"})
 _PRODUCTS = frozenset({"mul", "matmul", "mm", "bmm", "einsum"})
 
@@ -38,10 +37,9 @@ def purpose(facts: Facts, cut: Cut, leaves: Collection[Leaf], within: Pass) -> s
     """Why it is fine that ``leaves`` get no gradient across the cut. Empty if it isn't."""
     if _feeds_probe(facts, cut, within):
         return "the gradient is taken with respect to the detached copy"
-    held = [facts.is_optimized(leaf) for leaf in leaves]
-    unwanted = False in held and not any(held) and any(map(facts.is_optimized, facts.connected))
+    unwanted = facts.is_left_out(leaves)
     if not is_explicit(cut) and cut.reentry is None:
-        return _UNHELD if unwanted and cut.op.name == "grad" else ""
+        return LEFT_OUT if unwanted and cut.op.name == "grad" else ""
     flow, upstream = facts.flow, facts.upstream(within)
     outside = flow.downstream([cut.result], lambda v: v in upstream and _is_outside(v))
     joins = [
@@ -53,10 +51,10 @@ def purpose(facts: Facts, cut: Cut, leaves: Collection[Leaf], within: Pass) -> s
     ]
     if joins and all(_is_critic(facts, op, cut, within) for op in joins):
         return "it is the fake input of a critic, which this step trains alone"
-    if any(held):
-        return ""
     if unwanted:
-        return _UNHELD
+        return LEFT_OUT
+    if any(map(facts.is_optimized, leaves)):
+        return ""
     if any(leaf.module is None for leaf in leaves) or cut.reentry is not None:
         return ""
     if joins and all(op.name == "copy_" for op in joins) and cut.source.leaf is not None:
@@ -219,14 +217,14 @@ def _is_target(
     upstream = facts.upstream(within)
     later = facts.flow.downstream(join.outputs, upstream.__contains__)
     layers = (value.producer for value in later if value.producer)
-    return not any(_has_weights(op.module) and _uses_leaf(op) for op in layers)
+    return not any(_has_weights(op.module) and uses_weights(op) for op in layers)
 
 
 def _has_weights(module: nn.Module | None) -> bool:
     return module is not None and bool(module._parameters)
 
 
-def _uses_leaf(op: Op) -> bool:
+def uses_weights(op: Op) -> bool:
     return any(value.leaf and value.requires_grad and len(value.shape) > 1 for value in op.sources)
 
 

@@ -31,6 +31,7 @@ _PRODUCTS = frozenset(
     {"Mul", "Div", "Mm", "Bmm", "Mv", "Dot", "Addmm", "Baddbmm", "Addcmul", "Convolution"}
     | {"Trilinear", "MkldnnRnnLayer", "CudnnRnn"}
 )
+RECURRENT = ("lstm", "gru", "rnn_")
 _ADDEND_FIRST = frozenset({"addmm", "addmv", "baddbmm", "addcmul"})
 _OVERWRITES = frozenset({"__setitem__", "fill_", "zero_", "copy_"})
 _OPPOSITES = "Look for a value that is subtracted from itself or divided by itself"
@@ -53,6 +54,10 @@ def is_flat(stop: Stop) -> bool:
     if kind == "Div":
         return bool(decoded_settings(stop.node).get("rounding_mode"))
     return kind in _STEPS or kind in _DRAWS
+
+
+def is_activation(stop: Stop) -> bool:
+    return kind_of(stop) in _RECTIFIERS or kind_of(stop) in _SQUASHES
 
 
 def zero_factor(stop: Stop) -> Value | None:
@@ -257,6 +262,12 @@ def _flat_cause(kind: str, call: str) -> Cause:
 
 def _data_cause(stop: Stop, kind: str, call: str) -> Cause:
     op = stop.node.op
+    if kind in ("Stack", "Cat") and op is not None and op.name.startswith(RECURRENT):
+        return Cause(
+            f"the loss uses nothing from one layer or direction of {call}",
+            "The final state has a row for each layer and direction: the last layer's is `h[-1]`, "
+            "and with both directions also `h[-2]`.",
+        )
     if kind in _SELECTIONS or kind in ("Maximum", "Minimum", "Max", "Min", "Slice", "Select"):
         return Cause(
             f"{call} selects none of the elements that come this way",
@@ -290,6 +301,11 @@ def _data_cause(stop: Stop, kind: str, call: str) -> Cause:
     if op is not None and op.outputs and is_all_zero(op.outputs[0]):
         if kind in ("Prod", "Cumprod") and given and not given.zeros:
             return Cause(f"{call} underflows to zero", "Add logarithms in place of multiplying.")
+        if kind == "Prod" and given and given.zeros > 1:
+            return Cause(
+                f"{call} multiplies several zeros, so no single one makes a difference",
+                "Keep the factors above zero, as `softplus` does in place of `clamp` or `relu`.",
+            )
         if kind == "Pow" and given and given.state == "zero":
             return Cause(
                 f"the input of {call} is exactly zero, where its derivative is zero too",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -11,14 +11,16 @@ from autograd_lens.capture.flow import Leaf
 from autograd_lens.diagnose.drafts import Draft, listing
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import FREEZES
+from autograd_lens.diagnose.signal import below
 from autograd_lens.graph.findings import Place
 
-_WRAPPERS: dict[type, tuple[str, str]] = {
-    list: ("list", "nn.ModuleList"),
-    tuple: ("tuple", "nn.ModuleList"),
-    dict: ("dict", "nn.ModuleDict"),
-    Tensor: ("tensor", "nn.Parameter"),
-}
+_REGISTRIES = ("_modules", "_parameters")
+
+
+class _Hidden(NamedTuple):
+    leaves: list[Leaf]
+    form: str
+    fix: str
 
 
 def unheld(facts: Facts) -> Iterator[Draft]:
@@ -26,7 +28,7 @@ def unheld(facts: Facts) -> Iterator[Draft]:
         leaf for leaf in facts.recording.leaves if leaf.moved and leaf not in facts.explained
     ]
     held = [leaf for leaf in learning if facts.is_optimized(leaf)]
-    left = [leaf for leaf in learning if leaf.module and not facts.is_optimized(leaf)]
+    left = [leaf for leaf in learning if not facts.is_optimized(leaf)]
     if held and not facts.recording.error:
         yield from _unregistered(facts, held, left)
         yield from _made_in_forward(facts, held)
@@ -39,33 +41,42 @@ def unheld(facts: Facts) -> Iterator[Draft]:
 def _unregistered(facts: Facts, held: list[Leaf], left: list[Leaf]) -> Iterator[Draft]:
     """Attributes of a trained module that ``parameters()`` does not find."""
     trained = {id(leaf.tensor) for leaf in held}
-    left = [leaf for leaf in left if not (facts.is_probe(leaf) or facts.is_made_in_forward(leaf))]
+    left = [x for x in left if not (facts.is_probe(x) or facts.is_made_in_forward(x))]
     for owner in facts.recording.called_modules.values() if left else ():
         for name, thing in vars(owner).items():
-            leaves = [] if name == "_modules" else _hidden_in(thing, owner, left)
-            if leaves and not trained.isdisjoint(map(id, owner.parameters())):
+            hidden = None if name in _REGISTRIES else _hidden_in(facts, thing, owner, left)
+            if hidden and hidden.leaves and trained & set(map(id, owner.parameters())):
                 path = facts.recording.module_paths.get(id(owner), type(owner).__name__)
-                form, wrapper = _WRAPPERS[type(thing)]
                 message = (
-                    f"`{path}.{name}` is a plain {form}, so `parameters()` leaves it out, "
+                    f"`{path}.{name}` is {hidden.form}, so `parameters()` leaves it out, "
                     "and the optimizer never applies its gradient."
                 )
-                places = [*_whereabouts(facts, leaves[0]), *facts.step_places(trained)]
-                yield Draft(
-                    "unused", "warning", message, f"Wrap it in `{wrapper}`.", places, leaves
-                )
+                places = [*_whereabouts(facts, hidden.leaves[0]), *facts.step_places(trained)]
+                yield Draft("unused", "warning", message, hidden.fix, places, hidden.leaves)
 
 
-def _hidden_in(thing: Any, owner: nn.Module, left: list[Leaf]) -> list[Leaf]:
-    if type(thing) is Tensor:
+def _hidden_in(facts: Facts, thing: Any, owner: nn.Module, left: list[Leaf]) -> _Hidden | None:
+    value = facts.recording.values.known(thing) if type(thing) is Tensor else None
+    if value is not None and value.leaf is not None:
         # An input that was stored on the module is no weight.
-        return [x for x in left if x.tensor is thing and not x.named_by_user]
-    if type(thing) not in _WRAPPERS:
-        return []
-    members = thing.values() if type(thing) is dict else thing
-    hidden = {x for each in members if isinstance(each, nn.Module) for x in each.modules()}
-    hidden -= set(owner.modules()) if hidden else set()
-    return [leaf for leaf in left if leaf.module in hidden] if hidden else []
+        leaves = [x for x in left if x is value.leaf and not x.named_by_user]
+        return _Hidden(leaves, "a plain tensor", "Wrap it in `nn.Parameter`.")
+    if value is not None and value.producer is None and (node := facts.node_of(value)):
+        behind = {each.leaf for each in below([node])}
+        leaves = [x for x in left if x in behind and x.is_parameter and not x.name]
+        fix = "Call `nn.Parameter` last, on the result of `.to()` or a reshape."
+        return _Hidden(leaves, "computed from a parameter", fix)
+    if type(thing) not in (list, tuple, dict):
+        return None
+    members = list(thing.values() if type(thing) is dict else thing)
+    form, ending = f"a plain {type(thing).__name__}", "Dict" if type(thing) is dict else "List"
+    if layers := {x for each in members if isinstance(each, nn.Module) for x in each.modules()}:
+        layers -= set(owner.modules())
+        leaves = [leaf for leaf in left if leaf.module in layers]
+        return _Hidden(leaves, form, f"Wrap it in `nn.Module{ending}`.")
+    weights = {id(each) for each in members if isinstance(each, nn.Parameter)}
+    leaves = [x for x in left if id(x.tensor) in weights and x.module is None] if weights else []
+    return _Hidden(leaves, form, f"Wrap it in `nn.Parameter{ending}`.")
 
 
 def _made_in_forward(facts: Facts, held: list[Leaf]) -> Iterator[Draft]:

@@ -8,7 +8,7 @@ from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.cut_wording import TRIP_FIX
 from autograd_lens.diagnose.drafts import Draft, built_place, listing, op_name, value_name
-from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.facts import LEFT_OUT, Facts
 from autograd_lens.diagnose.signal import below
 from autograd_lens.diagnose.terms import base_name
 from autograd_lens.graph.findings import Place
@@ -143,8 +143,8 @@ def _last_in_owner(facts: Facts, leaf: Leaf) -> Op | None:
 
 def _excuse(facts: Facts, leaves: list[Leaf], last: Op | None, within: Pass) -> str:
     held = [facts.is_optimized(leaf) for leaf in leaves]
-    if False in held and not any(held) and any(map(facts.is_optimized, facts.connected)):
-        return "no optimizer holds them"
+    if facts.is_left_out(leaves):
+        return LEFT_OUT
     if within.kind == "lens":
         return "no loss was differentiated, and the lens's own pass does not lead there"
     if facts.recording.has_blind_spots:

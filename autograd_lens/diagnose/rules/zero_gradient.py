@@ -11,6 +11,7 @@ from autograd_lens.diagnose.drafts import Draft, listing
 from autograd_lens.diagnose.draws import is_dropped_by_chance, is_whole_dropout
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import is_all_zero
+from autograd_lens.diagnose.intent import uses_weights
 from autograd_lens.diagnose.signal import (
     RESHAPES,
     below,
@@ -21,10 +22,19 @@ from autograd_lens.diagnose.signal import (
     unreshaped,
 )
 from autograd_lens.diagnose.terms import terms_of
-from autograd_lens.diagnose.zero_causes import Cause, cause_of, emptied_by, is_flat, zero_factor
+from autograd_lens.diagnose.zero_causes import (
+    RECURRENT,
+    Cause,
+    cause_of,
+    emptied_by,
+    is_activation,
+    is_flat,
+    zero_factor,
+)
 from autograd_lens.diagnose.zeroed import Stop, dead_leaves, fill, stops_of
 from autograd_lens.graph.findings import Place
 
+_MANY = 32
 _DROPPED = "a random mask drops that branch for every sample of this step"
 
 
@@ -46,7 +56,9 @@ def zero_gradient(facts: Facts) -> Iterator[Draft]:
         zeros = facts.flow.upstream([zero], is_all_zero) if zero else {}
         follows = any(value.producer is origin.node.op for value in zeros)
         own = "" if follows else excuses[stop]
-        reason = own or excuses[origin] or _not_routed(facts, stop) or _moved_before(stop)
+        reason = (
+            own or excuses[origin] or _not_routed(facts, stop) or _moved_before(facts, origin, stop)
+        )
         at = _places(facts, origin)
         key = reason or (str(at[0]) if at and at[0] else origin.node.name)
         if key not in drafts:
@@ -181,17 +193,27 @@ def _not_routed(facts: Facts, stop: Stop) -> str:
 
 def _is_recurrent(stop: Stop) -> bool:
     op = stop.node.op
-    return op is not None and op.name.startswith(("lstm", "gru", "rnn_"))
+    return op is not None and op.name.startswith(RECURRENT)
 
 
-def _moved_before(stop: Stop) -> str:
+def _moved_before(facts: Facts, origin: Stop, stop: Stop) -> str:
     within = stop.signal.within
     others_learn = any(node.is_leaf for node in stop.signal.alive)
     exact = all(stop.signal.norms[node] == 0 for node in stop.branch if node.is_leaf)
     calm = others_learn or all(map(is_all_zero, within.losses))
     if within.step and exact and calm and all(leaf.moved for leaf in stop.leaves):
-        return "other steps of the loop brought a gradient"
+        return "" if _is_dead_layer(facts, origin) else "other steps of the loop brought a gradient"
     return ""
+
+
+def _is_dead_layer(facts: Facts, stop: Stop) -> bool:
+    """Whether a hidden activation is flat on a whole batch, which the next batch will not mend."""
+    op = stop.node.op
+    if op is None or not is_activation(stop) or count_of(stop.node) < _MANY:
+        return False
+    later = facts.flow.downstream(op.outputs, facts.upstream(stop.signal.within).__contains__)
+    users = (value.producer for value in later if value.producer not in (None, op))
+    return any(uses_weights(each) for each in users if each)
 
 
 def _is_redundant_bias(stop: Stop) -> bool:
