@@ -140,8 +140,8 @@ def _call_builtin(node: LiveNode, grad_fn: Any, gradients: Sequence[Tensor | Non
 
 
 def _call_custom(node: LiveNode, grad_fn: Any, gradients: Sequence[Tensor | None]) -> Outcome:
-    if node.op is None:
-        _check_nothing_newer_if_reentrant(node)
+    if node.op is None and node.is_reentrant:
+        _check_nothing_newer(node)
     given = [
         (None if slot is None else filled(slot, 0)) if each is None else each.clone()
         for each, slot in zip(gradients, node.materialized, strict=True)
@@ -158,11 +158,6 @@ def _call_custom(node: LiveNode, grad_fn: Any, gradients: Sequence[Tensor | None
     wanted = iter([each for each, needed in zip(results, needs, strict=False) if needed])
     by_edge = tuple(next(wanted) if target else None for target, _ in node.edges)
     return Outcome(by_edge, sandbox.side_gradients if sandbox else [])
-
-
-def _check_nothing_newer_if_reentrant(node: LiveNode) -> None:
-    if "run_function" in (node.attributes or ()):
-        _check_nothing_newer(node)
 
 
 @contextmanager

@@ -115,6 +115,7 @@ def _drop_operations(recording: Recording, spent: set[Any]) -> None:
     windows = [(each.window_start, each.op.index) for each in recording.passes if each.op]
     needed: set[Value] = set()
     kept: list[Op] = []
+    dropped: list[Value] = []
     for op in reversed(recording.ops):
         if any(first <= op.index <= last for first, last in windows) or any(
             _is_in_use(recording, value, needed, spent) for value in op.outputs
@@ -126,15 +127,17 @@ def _drop_operations(recording: Recording, spent: set[Any]) -> None:
         op.args, op.kwargs, op.setting, op.error = (), None, None, None
         for value in op.outputs:
             value.grad_fn = value.owner = value.tied = None
-        for value in (*op.outputs, *(each for each in op.inputs if each.producer is None)):
-            is_current = value.ref() is not None and value.seen_write is value.memory.write
-            if value not in needed and not is_current:
-                value.kept = FORGOTTEN
+        dropped += op.outputs + [each for each in op.inputs if each.producer is None]
         if op.index <= recording.first_pass_index:
             kept.append(op)  # What ran before the loop may explain any step.
         else:
             op.inputs, op.sources, op.written = [], [], ()
     recording.ops = kept[::-1]
+    # Only now is it known what an earlier step needs too, such as the weights that it began with.
+    for value in dropped:
+        is_current = value.ref() is not None and value.seen_write is value.memory.write
+        if value not in needed and not is_current:
+            value.kept = FORGOTTEN
 
 
 def _is_in_use(recording: Recording, value: Value, needed: set[Value], spent: set[Any]) -> bool:

@@ -104,6 +104,11 @@ class LiveNode:
         return type(self.grad_fn) is _COPY_SLICES
 
     @property
+    def is_reentrant(self) -> bool:
+        """Whether it is a checkpoint that runs a backward pass of its own."""
+        return "run_function" in (self.attributes or ())
+
+    @property
     def hides_saved(self) -> bool:
         return self.is_copy_slices or self.name.startswith("Foreach")
 

@@ -21,6 +21,10 @@ _UNREADABLE_NOTE = (
     "Some gradients are not shown: the lens cannot read meta, fake, nested or batched tensors, "
     "those whose storage is freed, or subclasses with a __torch_dispatch__ of their own."
 )
+_REENTRANT_NOTE = (
+    "A reentrant checkpoint hides the parameters inside it, so the gradients that it sends them "
+    "are left out. Trace the forward pass to see them."
+)
 
 
 class Session:
@@ -52,6 +56,8 @@ def record_existing(result: Any, variables: Mapping[str, Any]) -> Recording:
     recording = Recording()
     recording.has_blind_spots = True
     _conclude(recording, variables, result)
+    if any(node.is_reentrant for node in recording.live.values()):
+        recording.note(_REENTRANT_NOTE)
     return recording
 
 

@@ -240,3 +240,22 @@ def test_a_function_that_wrote_into_a_view_is_checked(function, status):
         function.apply(hidden[1:])
         hidden.sum().backward()
     assert t.node("CopySlices").check().status == status
+
+
+def test_the_first_faulty_step_of_a_loop_keeps_its_weights():
+    w, x = leaf(3), leaf(3)
+    first, optimizer = w.detach().clone(), torch.optim.SGD([w], lr=0.5, weight_decay=1)
+    with al.trace() as t:
+        for step in range(4):
+            product = checkpoint(torch.mul, w, x, use_reentrant=False)
+            (step * product.sum()).backward()
+            torch.nn.utils.clip_grad_norm_([w], 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+    assert_close(t.nodes[0].call()[1], first)
+
+
+def test_an_explored_reentrant_checkpoint_says_that_it_hides_parameters():
+    layer = torch.nn.Linear(3, 3)
+    t = al.explore(checkpoint(layer, leaf(3), use_reentrant=True).sum())
+    assert "parameters inside it" in t.report()
