@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from types import CodeType, FrameType
+from functools import partial
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from torch import nn
@@ -126,10 +127,23 @@ class Stack:
             context.call = Call(outer.call, context.user_site, code, None)
         # A module's call inside an optimizer's step belongs to its closure.
         if not context.is_user and code is not _MODULE_CALL:
-            context.in_optimizer = outer.in_optimizer or file.startswith(_OPTIMIZER_FOLDER)
+            context.in_optimizer = file.startswith(_OPTIMIZER_FOLDER) or (
+                outer.in_optimizer and not _is_closure(code, outer.frame)
+            )
         return context
 
 
 def _is_forward(code: CodeType, outer: Context) -> bool:
     """A module's ``forward`` belongs to the module's own call."""
     return code.co_name == "forward" and not outer.is_user and outer.module is not None
+
+
+def _is_closure(code: CodeType, frame: FrameType | None) -> bool:
+    """Whether a step calls its closure, which in a training library is not the user's code."""
+    if frame is None or "closure" not in frame.f_code.co_varnames:
+        return False
+    closure = frame.f_locals.get("closure")
+    while isinstance(closure, partial):
+        closure = closure.func
+    function = closure if isinstance(closure, FunctionType | MethodType) else type(closure).__call__
+    return getattr(function, "__code__", None) is code

@@ -80,8 +80,9 @@ def _note_leaves(recording: Recording, new: Pass) -> tuple[float, GradientState]
         if node.is_leaf and gradients[0] is not None:
             summary = gradients[0].summary
             summaries.append(summary)
-            value = recording.values.known(node.variable)
-            if value is not None and value.leaf is not None:
+            # A graph from before the trace may lead to a leaf that no traced call has used.
+            value = recording.values.known(node.variable) or recording.values.current(node.variable)
+            if value.leaf is not None:
                 value.leaf.reached = True
                 value.leaf.moved |= summary is None or summary.state != "zero"
     if new.kind == "grad":

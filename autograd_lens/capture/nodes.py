@@ -100,6 +100,13 @@ class LiveNode:
         return self.grad_fn._forward_cls
 
     @property
+    def hand_written(self) -> type[torch.autograd.Function] | None:
+        """The custom Function whose backward it runs, also one that wrote into a view."""
+        if self.is_copy_slices and self.op is not None and self.op.is_function:
+            return self.op.func
+        return self.function if self.is_custom else None
+
+    @property
     def is_copy_slices(self) -> bool:
         return type(self.grad_fn) is _COPY_SLICES
 

@@ -185,6 +185,7 @@ def _replace(owner: Any, name: str, replacement: Any) -> None:
 
 def _patch_all() -> None:
     new_parameter = nn.Parameter.__new__
+    as_subclass = torch.Tensor.as_subclass
     enter_inference = torch.inference_mode.__enter__
     log_usage_once = torch._C._log_api_usage_once
 
@@ -200,6 +201,10 @@ def _patch_all() -> None:
             return type.__call__(cls, *args, **kwargs)
 
         return _report(sys._getframe(1), "Variable", None, run, args, kwargs)
+
+    @wraps(as_subclass)
+    def subclass(*args: Any, **kwargs: Any) -> Any:
+        return _report(sys._getframe(1), "as_subclass", as_subclass, as_subclass, args, kwargs)
 
     def inference(context: Any) -> None:
         for listener in _listeners():
@@ -232,6 +237,7 @@ def _patch_all() -> None:
     _replace(torch.autograd.function.FunctionCtx, "set_materialize_grads", set_materialize_grads)
     _replace(nn.Parameter, "__new__", staticmethod(parameter))
     _replace(type(torch.autograd.Variable), "__call__", variable)
+    _replace(torch.Tensor, "as_subclass", subclass)
     _replace(torch.inference_mode, "__enter__", inference)
     for module_type in _FAST_PATH_MODULES:
         _replace(module_type, "forward", _FastPathForward(vars(module_type)["forward"]))

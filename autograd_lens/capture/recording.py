@@ -19,6 +19,9 @@ from autograd_lens.capture.sources import Site
 from autograd_lens.capture.values import ValueTable
 from autograd_lens.graph.records import StepRecord
 
+_UNNUMBERED = 2**64 - 1
+"""The sequence number of leaves, and of the nodes that only raise."""
+
 
 @dataclass(slots=True)
 class GradRead:
@@ -32,7 +35,7 @@ class GradRead:
 
 @dataclass(slots=True)
 class OptimizerStep:
-    """A line that calls an optimizer's ``step``."""
+    """A line that calls one optimizer's ``step``."""
 
     site: Site
     held: set[int]
@@ -59,7 +62,7 @@ class Recording:
         """By the call stack of the backward call, the passes of its latest step."""
         self.first_faulty: dict[str, Pass] = {}
         self.grad_reads: dict[Site, GradRead] = {}
-        self.optimizer_steps: dict[tuple[str, int], OptimizerStep] = {}
+        self.optimizer_steps: dict[tuple[object, ...], OptimizerStep] = {}
         self.unscales = False
         """A ``GradScaler`` has looked at gradients."""
         self.has_uncounted_writes = False
@@ -68,7 +71,7 @@ class Recording:
         self.built_at: dict[int, tuple[nn.Module, Site]] = {}
         self.module_paths: dict[int, str] = {}
         self.optimized: set[int] | None = None
-        """The ids of the tensors that the optimizers in sight hold, if there are any."""
+        """The ids of the tensors that the optimizers in sight or at work hold, if there are any."""
         self.notes: list[str] = []
         self.error: BaseException | None = None
         self.failed_op: Op | None = None
@@ -91,10 +94,12 @@ class Recording:
                     self._functions[value.grad_fn] = op
 
     def note_step(self, site: Site, optimizer: Optimizer) -> None:
-        key = site.code.co_filename, site.line
-        step = self.optimizer_steps.setdefault(key, OptimizerStep(site, set()))
         tensors = [each for group in optimizer.param_groups for each in group["params"]]
+        key = site.code.co_filename, site.line, *map(id, tensors[:1])
+        step = self.optimizer_steps.setdefault(key, OptimizerStep(site, set()))
         step.held = set(map(id, tensors))
+        self.optimized = self.optimized or set()
+        self.optimized |= step.held
         step.after = self.passes[-1] if self.passes else None
         gradients = (each.grad for each in tensors if each.is_leaf and each.grad is not None)
         step.is_fed = step.is_fed or not all(map(_is_zero, gradients))
@@ -159,6 +164,9 @@ class Recording:
             for value in op.outputs + op.inputs:
                 if value.grad_fn is not None:
                     self.link_value(value)
+        for node in live.values():
+            if node.op is None and node.values and node.sequence == _UNNUMBERED:
+                node.op = next(iter(node.values.values())).producer
         for each in self.passes:
             for value in each.losses:
                 self.link_value(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from autograd_lens.capture.flow import Leaf, Op, Value
 from autograd_lens.capture.passes import Pass
@@ -85,7 +86,13 @@ def cut_draft(
     drawn = _drawn(facts, at)
     nodes = [node for each in at.cuts if (node := facts.node_of(each.source))]
     branch = below(nodes, avoid=set(at.within.nodes))
-    trip = next((facts.flow.trips[v][0] for v in way if v in facts.flow.trips), None)
+    trips = (
+        each
+        for earlier, value in pairwise([first.source, *way])
+        for each in facts.flow.trips.get(value, ())
+        if each[0].inputs[0] is earlier
+    )
+    trip = next(trips, None)
     if trip is not None and first.reentry is None:
         what += " and the lens infers that its numbers return from outside torch"
         fix = TRIP_FIX

@@ -138,6 +138,13 @@ def _switch_wording(cut: Cut) -> Wording:
             f"under `{how}`, this makes a new `{cut.result.name}` that requires no gradient",
             f"Update it in place: `{cut.result.name} -= ...`.",
         )
+    if cut.op.switch.site is None and how == "no_grad":  # The lens did not see what did it.
+        return Wording(
+            "grad-disabled",
+            f"with gradients off, autograd does not record {op_name(cut.op)} "
+            f"on {value_name(cut.source)}",
+            "Run this part inside `with torch.enable_grad():`.",
+        )
     return Wording(
         "grad-disabled",
         f"`{how}` keeps autograd from recording {op_name(cut.op)} on {value_name(cut.source)}",

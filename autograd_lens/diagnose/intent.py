@@ -39,7 +39,7 @@ def purpose(facts: Facts, cut: Cut, leaves: Collection[Leaf], within: Pass) -> s
         return "the gradient is taken with respect to the detached copy"
     unwanted = facts.is_left_out(leaves)
     if not is_explicit(cut) and cut.reentry is None:
-        return LEFT_OUT if unwanted and cut.op.name == "grad" else ""
+        return LEFT_OUT if unwanted and cut.op.name in ("grad", "Parameter") else ""
     flow, upstream = facts.flow, facts.upstream(within)
     outside = flow.downstream([cut.result], lambda v: v in upstream and _is_outside(v))
     joins = [

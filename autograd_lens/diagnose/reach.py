@@ -8,6 +8,8 @@ from autograd_lens.diagnose.drafts import UNCHECKED, join_names
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.records import Graph, NodeRecord
 
+_SENDS_NONE = "sends no gradient this way: it has none, or the pass was asked for other tensors"
+
 
 def verdict(graph: Graph, findings: list[Finding]) -> str:
     """One line on the health of the trace."""
@@ -100,7 +102,7 @@ def _from_edges(graph: Graph, node: NodeRecord, state: str) -> str:
             if is_cut and state == "none":
                 return f"The graph is cut at {_named(user)}."
             if _state(user) == "ok" and sent == state:
-                what = {"none": "sends no gradient this way", "zero": "turns the gradient to zero"}
+                what = {"none": _SENDS_NONE, "zero": "turns the gradient to zero"}
                 return f"{_named(user)} {what.get(state, 'makes the first such values')}."
             if user.id not in seen and (state == "none" or sent == state):
                 seen.add(user.id)

@@ -68,3 +68,45 @@ def test_a_state_from_an_earlier_step_is_to_be_detached(retained, kind):
     assert "`state` is older than this trace" in finding.message
     assert "`.detach()` it" in finding.fix
     cell(x, state.detach()).sum().backward()
+
+
+class Scaled(nn.Module):
+    def __init__(self, scales):
+        super().__init__()
+        self.layer, self.scales = nn.Linear(4, 4), scales
+
+    def forward(self, x):
+        return self.layer(x) * self.scales[0]
+
+
+@pytest.mark.parametrize(
+    ("lost", "phrase", "found"),
+    [
+        (lambda x: [nn.Parameter(x)], "nn.ParameterList", lambda x: nn.ParameterList([x])),
+        (lambda x: nn.Parameter(x)[None], "`nn.Parameter` last", lambda x: nn.Parameter(x[None])),
+    ],
+)
+def test_weights_that_a_module_does_not_register(lost, phrase, found):
+    def findings(wrap):
+        net = Scaled(wrap(torch.ones(4)))
+        return step(net, torch.optim.SGD(net.parameters(), lr=0.1), torch.randn(3, 4))
+
+    (finding,) = findings(lost)
+    assert finding.message.startswith("`net.scales` is")
+    assert phrase in finding.fix
+    assert findings(found) == []
+
+
+def test_an_expert_that_the_data_did_not_choose():
+    experts, x = nn.ModuleList(nn.Linear(4, 1) for _ in range(2)), torch.ones(4)
+    with al.trace() as trace:
+        experts[int(x.sum() > 0)](x).sum().backward()
+    assert [each.severity for each in trace.findings] == ["note"]
+
+
+def test_a_switch_that_the_lens_did_not_see_is_not_named():
+    net = nn.Linear(4, 1)
+    with torch.set_grad_enabled(False), pytest.raises(RuntimeError), al.trace() as trace:
+        net(torch.ones(4)).backward()
+    (finding,) = trace.findings
+    assert finding.message.startswith("With gradients off")

@@ -240,3 +240,21 @@ def test_every_cut_that_is_drawn_leads_on_to_the_loss(traced):
     used = {edge.target for node in nodes for edge in node.side_inputs}
     casts = {node.id for node in nodes if node.name == "long"}
     assert len(casts) == 4 and casts <= used
+
+
+@pytest.mark.parametrize("optimizer", ["SGD", "LBFGS"])
+def test_a_library_s_closure_is_followed(optimizer, traced):
+    """A training library passes `step` a closure of its own, which scales the user's loss."""
+    trace = traced(f"""
+        import functools, os
+        library = {{}}
+        source = "def closure(step):\\n    (step() / 2).backward()"
+        exec(compile(source, os.path.join(torch.__path__[0], "trainer.py"), "exec"), library)
+        net = nn.Linear(4, 2)
+        def step():
+            return net(torch.ones(3, 4)).argmax(1).float().mean()
+        torch.optim.{optimizer}(net.parameters()).step(functools.partial(library["closure"], step))
+    """)
+    (finding,) = trace.findings
+    assert finding.kind == "cut"
+    assert "argmax" in finding.location.code

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from traceback import walk_tb
 
-from autograd_lens.capture.flow import Op
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.sources import locate
@@ -38,7 +37,7 @@ def raising_node(facts: Facts) -> Iterator[Draft]:
             continue
         if draft := _second_derivative(facts, within.error) or _draft(node, within.error):
             facts.explained_passes.add(within)
-            draft.places += [*facts.at(_maker(node), "called here"), facts.pass_place(within)]
+            draft.places += [*facts.at(node.op, "called here"), facts.pass_place(within)]
             draft.leaves = [each.leaf for each in below([node]) if each.leaf]
             draft.box, draft.branch = node, [node]
             yield draft
@@ -58,11 +57,6 @@ def _next_node(facts: Facts, within: Pass) -> LiveNode | None:
         waiting = [node for node in waiting if node in needed]
     ready = [n for n in waiting if all(link.source in ran for link in signal.arriving.get(n, ()))]
     return max(ready, key=lambda node: node.sequence, default=None)
-
-
-def _maker(node: LiveNode) -> Op | None:
-    """A node that only raises has no sequence number to be matched to its call by."""
-    return node.op or next((value.producer for value in (node.values or {}).values()), None)
 
 
 def _second_derivative(facts: Facts, error: BaseException) -> Draft | None:
@@ -89,12 +83,14 @@ def _draft(node: LiveNode, error: BaseException) -> Draft | None:
     if not node.is_custom:
         if not _NO_DERIVATIVE.search(text):
             return None
-        message = f"Torch has no derivative for {op_name(_maker(node), f'`{node.name}`')} here."
+        message = f"Torch has no derivative for {op_name(node.op, f'`{node.name}`')} here."
         return Draft("cut", "error", message, _UNDIFFERENTIABLE, [])
     name = f"`{node.function.__name__}.backward`"
     if f"unction {node.name} returned a" in text and "nan values" not in text:
         message = f"{name} returned {text.partition(' returned ')[2].rstrip('.')}."
-        return Draft("wrong-backward", "error", message, _ONE_EACH, return_places(node)[:2])
+        return Draft(
+            "wrong-backward", "error", message, _ONE_EACH, return_places(node.function)[:2]
+        )
     code = getattr(inspect.unwrap(node.function.backward), "__code__", None)
     for frame, line in walk_tb(error.__traceback__):
         if frame.f_code is code:

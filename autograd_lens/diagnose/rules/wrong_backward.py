@@ -7,6 +7,8 @@ import inspect
 from collections import Counter
 from collections.abc import Iterator
 
+from torch.autograd import Function
+
 from autograd_lens.backward.check import check_node
 from autograd_lens.backward.check_records import Check
 from autograd_lens.capture.nodes import LiveNode
@@ -29,24 +31,27 @@ def wrong_backward(facts: Facts) -> Iterator[Draft]:
     tried: Counter[object] = Counter()
     drafts: dict[type, Draft] = {}
     for node in list(facts.recording.nodes.values()):
-        if not node.is_custom or not (returns := return_places(node)):
+        function = node.hand_written
+        if function is None or not (returns := return_places(function)):
             continue
-        key = (node.function, node.op.site if node.op else None)
-        earlier = drafts.get(node.function)
+        key = (function, node.op.site if node.op else None)
+        earlier = drafts.get(function)
         if tried[key] >= _CALLS_PER_LINE or (earlier and earlier.severity != "note"):
             continue
         tried[key] += 1
         check = check_node(node, _used_slots(facts, node))
         if check.status in ("unavailable", "random"):
-            facts.recording.note(f"`{node.function.__name__}` was not checked. {check.message}")
+            facts.recording.note(f"`{function.__name__}` was not checked. {check.message}")
         elif check.status == "disagrees":
-            drafts[node.function] = _draft(facts, node, check, returns)
+            drafts[function] = _draft(
+                node, function.__name__, check, [*returns[:2], *facts.at(node.op, "applied here")]
+            )
     yield from drafts.values()
 
 
 def unchecked_functions(recording: Recording) -> list[str]:
-    nodes = {n.function: n for each in recording.passes for n in each.nodes if n.is_custom}
-    return [f"`{function.__name__}`" for function, node in nodes.items() if return_places(node)]
+    used = dict.fromkeys(node.hand_written for each in recording.passes for node in each.nodes)
+    return [f"`{each.__name__}`" for each in used if each and return_places(each)]
 
 
 def _used_slots(facts: Facts, node: LiveNode) -> list[int]:
@@ -56,10 +61,9 @@ def _used_slots(facts: Facts, node: LiveNode) -> list[int]:
     return sorted(slots)
 
 
-def _draft(facts: Facts, node: LiveNode, check: Check, returns: list[Place | None]) -> Draft:
-    name = f"`{node.function.__name__}.backward`"
+def _draft(node: LiveNode, function: str, check: Check, places: list[Place | None]) -> Draft:
+    name = f"`{function}.backward`"
     wrong = [each for each in check.inputs if each.status == "disagrees"]
-    places = [*returns[:2], *facts.at(node.op, "applied here")]
     if purpose := purpose_of(node.op, wrong):
         return Draft("wrong-backward", "note", f"{name} {purpose}.", "", places, box=node)
     worst = wrong[0]
@@ -74,9 +78,9 @@ def _draft(facts: Facts, node: LiveNode, check: Check, returns: list[Place | Non
     return Draft("wrong-backward", "warning", message, _FIX, places, leaves, node, [node])
 
 
-def return_places(node: LiveNode) -> list[Place | None]:
+def return_places(function: type[Function]) -> list[Place | None]:
     """The lines at which the user's backward returns, last first. Empty for a library's."""
-    code = getattr(inspect.unwrap(node.function.backward), "__code__", None)
+    code = getattr(inspect.unwrap(function.backward), "__code__", None)
     if code is None or is_library_file(code.co_filename):
         return []
     lines = {
