@@ -19,6 +19,13 @@ from autograd_lens.capture.nodes import Gradients, LiveNode
 from autograd_lens.capture.saved import CopyCache, settle
 from autograd_lens.graph.records import Location, PassKind
 
+_REARRANGEMENTS = frozenset(
+    {"ViewBackward0", "UnsafeViewBackward0", "ReshapeAliasBackward0", "CloneBackward0"}
+    | {"TBackward0", "TransposeBackward0", "PermuteBackward0"}
+    | {"SqueezeBackward0", "SqueezeBackward1", "SqueezeBackward2", "UnsqueezeBackward0"}
+)
+"""Nodes that send each number of their gradient on once, and nothing else."""
+
 
 @dataclass(eq=False, slots=True)
 class Pass:
@@ -165,13 +172,19 @@ class Watch:
                     watched.outgoing[node] = self._keep_leaving(node, leaving, None, None)
                 else:
                     kept = watched.incoming[node] = self._keep_arriving(node, arriving)
-                    watched.outgoing[node] = self._keep_leaving(node, leaving, arriving[0], kept[0])
+                    same = arriving[0]
+                    if kept[0] and kept[0].copy is None and self._only_rearranges(node):
+                        same = leaving[0]  # Its statistics are the same, and no copy is kept.
+                    watched.outgoing[node] = self._keep_leaving(node, leaving, same, kept[0])
         except Exception as error:
             self.failure = error
         finally:
             if node not in watched.outgoing:
                 watched.outgoing[node] = (None,) * len(node.edges)
         self._clock = perf_counter()
+
+    def _only_rearranges(self, node: LiveNode) -> bool:
+        return node.grad_fn.name() in _REARRANGEMENTS and node not in self._pass.hooked
 
     def _keep_leaving(
         self,

@@ -111,6 +111,31 @@ def test_gradients_beyond_the_budget_are_recomputed():
     assert torch.equal(first.outgoing[0], x.grad)
 
 
+@pytest.mark.parametrize("hooked", [False, True])
+@pytest.mark.parametrize(
+    "rearrange",
+    [
+        lambda x: x.view(-1),
+        lambda x: x.permute(2, 0, 1).reshape(-1),
+        lambda x: x.squeeze().t(),
+        lambda x: x.squeeze(1).unsqueeze(0).transpose(0, 2),
+        lambda x: x.squeeze((1,)).clone(),
+        lambda x: x.expand(-1, 2, -1)[:1000],
+    ],
+)
+def test_statistics_beyond_the_budget_are_true_across_views(rearrange, hooked):
+    x = torch.randn(1500, 1, 1500, requires_grad=True)
+    with al.trace() as t:
+        moved = rearrange(x)
+        if hooked:
+            moved.grad_fn.register_hook(lambda sent, _: (sent[0] * 3,))
+        moved.relu().square().sum().backward()
+    (sent,) = (e for node in t._graph.nodes for e in node.inputs if e.target == t.node(x).id)
+    for summary in (sent.gradient, *t.node(x)._record.incoming):
+        assert summary.norm == pytest.approx(float(x.grad.double().norm()))
+        assert (summary.max, summary.zeros) == (x.grad.max(), (x.grad == 0).sum())
+
+
 def test_untracked_flow_is_recorded():
     x = torch.ones(2, requires_grad=True)
     with al.trace() as t:
