@@ -40,7 +40,10 @@ def verdict(graph: Graph, findings: list[Finding]) -> str:
         for name in finding.tensors
     ]
     flowing = sum(states[node.id] == "ok" and node.name not in excused for node in leaves)
-    line = f"Healthy: the gradient reaches {_count(flowing, 'trainable tensor')}"
+    unchecked = [note for note in graph.notes if note.startswith(UNCHECKED)]
+    # A hand-written backward may send a wrong gradient that flows as well as a right one.
+    line = "The" if unchecked else "Healthy: the"
+    line += f" gradient reaches {_count(flowing, 'trainable tensor')}"
     line += " in the passes that were kept." if len(graph.steps) > len(graph.passes) else "."
     if excused:
         line += f" It is harmlessly zero for {join_names([f'`{name}`' for name in excused])}."
@@ -51,7 +54,7 @@ def verdict(graph: Graph, findings: list[Finding]) -> str:
     ]
     if others:
         line += f" In the pass shown it is zero for {join_names(others)}."
-    return " ".join([line, *(note for note in graph.notes if note.startswith(UNCHECKED))])
+    return " ".join([line, *unchecked])
 
 
 def is_undecided(graph: Graph, findings: list[Finding]) -> bool:

@@ -151,6 +151,17 @@ def test_a_healthy_trace_names_its_harmless_zeros(traced):
     )
 
 
+def test_a_custom_backward_is_called_healthy_only_once_it_is_verified():
+    class Double(torch.autograd.Function):
+        forward = backward = staticmethod(lambda ctx, x: 2 * x)
+
+    with al.trace() as trace:
+        Double.apply(torch.ones(2, requires_grad=True)).sum().backward()
+    assert health(trace).startswith("The gradient reaches 1 trainable tensor. Call `verify()`")
+    trace.verify()
+    assert health(trace) == "Healthy: the gradient reaches 1 trainable tensor."
+
+
 @pytest.mark.parametrize(
     "program", ["x = 1", "x = torch.ones(2).exp()", "torch.ones(2, requires_grad=True)[5]"]
 )
