@@ -2,106 +2,28 @@
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
-
 import torch
 
 from autograd_lens.capture.arguments import decoded_settings
-from autograd_lens.capture.flow import Op, Value
-from autograd_lens.capture.keeping import has_values, summary_of
-from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.flow import Value
+from autograd_lens.capture.keeping import summary_of
 from autograd_lens.diagnose.attention import has_one_key, is_saturated
 from autograd_lens.diagnose.drafts import op_name, value_name
-from autograd_lens.diagnose.flow import is_all_zero
 from autograd_lens.diagnose.signal import count_of, random_gradients, respond
-from autograd_lens.diagnose.terms import base_name
+from autograd_lens.diagnose.zero_factors import zero_factor, zero_sizes
+from autograd_lens.diagnose.zero_kinds import (
+    DRAWS,
+    SELECTIONS,
+    Cause,
+    is_flat,
+    kind_of,
+    normalises,
+)
+from autograd_lens.diagnose.zero_on_data import data_cause
 from autograd_lens.diagnose.zeroed import Stop
-from autograd_lens.graph.records import Summary
 
-_STEPS = frozenset({"Round", "Floor", "Ceil", "Trunc", "Sign", "Sgn", "Heaviside"})
-_DRAWS = frozenset({"Normal", "Bernoulli", "Poisson", "Uniform"})
-_SELECTIONS = frozenset(
-    {"Where", "MaskedFill", "CopySlices", "IndexPut", "Index", "Copy", "Cat"}
-    | {"IndexCopy", "IndexFill", "MaskedScatter", "Scatter"}
-)
-_RECTIFIERS = frozenset({"Relu", "Clamp", "ClampMin", "ClampMax", "Hardtanh", "Threshold", "Abs"})
-_SQUASHES = frozenset({"Sigmoid", "Tanh", "Softmax", "Exp", "Softplus", "Hardsigmoid"})
-_PRODUCTS = frozenset(
-    {"Mul", "Div", "Mm", "Bmm", "Mv", "Dot", "Addmm", "Baddbmm", "Addcmul", "Convolution"}
-    | {"Trilinear", "MkldnnRnnLayer", "CudnnRnn"}
-)
-RECURRENT = ("lstm", "gru", "rnn_")
-_ADDEND_FIRST = frozenset({"addmm", "addmv", "baddbmm", "addcmul"})
 _OVERWRITES = frozenset({"__setitem__", "fill_", "zero_", "copy_"})
 _OPPOSITES = "Look for a value that is subtracted from itself or divided by itself"
-
-
-class Cause(NamedTuple):
-    what: str
-    fix: str
-
-
-def kind_of(stop: Stop) -> str:
-    return stop.node.name.partition("Backward")[0]
-
-
-def is_flat(stop: Stop) -> bool:
-    """Whether the node's derivative is zero whatever the data."""
-    kind = kind_of(stop)
-    if kind.startswith("GridSampler") and stop.link and stop.link.position == 1:
-        return decoded_settings(stop.node).get("mode") == "nearest"
-    if kind == "Div":
-        return bool(decoded_settings(stop.node).get("rounding_mode"))
-    return kind in _STEPS or kind in _DRAWS
-
-
-def is_activation(stop: Stop) -> bool:
-    return kind_of(stop) in _RECTIFIERS or kind_of(stop) in _SQUASHES
-
-
-def zero_factor(stop: Stop) -> Value | None:
-    """An input of the call that is all zeros, and that the node multiplies the gradient by."""
-    op, link = stop.node.op, stop.link
-    sizes = _zero_sizes(stop)
-    if op is None or link is None or not sizes:
-        return None
-    zeros = (
-        value
-        for value in _factors(op, kind_of(stop))
-        if value.grad_fn is not link.target.grad_fn
-        and (value.leaf is None or value.leaf is not link.target.leaf)
-        and math.prod(value.shape) in sizes
-        and is_all_zero(value)
-    )
-    return next(zeros, None)
-
-
-def _factors(op: Op, kind: str) -> list[Value]:
-    """The inputs that are multiplied. A bias or a running mean of zeros holds nothing back."""
-    name = base_name(op)
-    if "Norm" in kind and name.endswith("_norm"):
-        weight = (op.kwargs or {}).get("weight")
-        return [weight] if isinstance(weight, Value) else op.sources[1:2]
-    if name in _ADDEND_FIRST:
-        return op.sources[1:]
-    return op.sources[:2] if name == "linear" or name.startswith("conv") else op.sources
-
-
-def _zero_sizes(stop: Stop) -> set[int]:
-    """The sizes of the factors that the node saved and that hold only zeros."""
-    link, kind = stop.link, kind_of(stop)
-    if link is None or link.norm or is_flat(stop):
-        return set()
-    saved = stop.node.saved or []
-    if kind not in _PRODUCTS:
-        scales = "Norm" in kind and link.position == 0
-        saved = [each for each in saved if scales and each.name == "weight"]
-    copies = [each.copy for each in saved if each.copy is not None and has_values(each.copy)]
-    sizes = {copy.numel() for copy in copies if summary_of(copy).state == "zero"}
-    if sizes and stop.node.op is not None and kind in ("Bmm", "Mul"):  # These may broadcast.
-        sizes |= {math.prod(v.shape) for v in stop.node.op.sources[:2] if is_all_zero(v)}
-    return sizes
 
 
 def emptied_by(stop: Stop) -> Value | None:
@@ -161,7 +83,7 @@ def cause_of(stop: Stop) -> Cause:
         )
     zero = zero_factor(stop)
     arguments = node.op.args[:2] if node.op and kind == "Mul" else ()
-    if zero is not None or _zero_sizes(stop) or any(each == 0 for each in arguments):
+    if zero is not None or zero_sizes(stop) or any(each == 0 for each in arguments):
         factor = "zero" if zero is None else f"{value_name(zero)}, which is all zeros"
         return Cause(
             f"{call} multiplies the gradient by {factor}",
@@ -202,20 +124,20 @@ def cause_of(stop: Stop) -> Cause:
             f"{call} overwrites every element that the loss goes on to use",
             "Check the index: write only the part that is meant to be replaced.",
         )
-    if stop.signal.dead_ends[link] and kind not in _SELECTIONS:
+    if stop.signal.dead_ends[link] and kind not in SELECTIONS:
         return _cancel_cause(stop, call)
-    return _data_cause(stop, kind, call)
+    return data_cause(stop, kind, call)
 
 
 def _cancel_cause(stop: Stop, call: str) -> Cause:
-    if _normalises(stop.node) and stop.link and stop.link.position == 0:
+    if normalises(stop.node) and stop.link and stop.link.position == 0:
         return Cause(
             f"the loss does not change with the input of {call}, where the gradient's terms cancel",
             "The sum and the size of a normalised output are constant: use a loss that depends "
             "on more, such as its distance from a target.",
         )
     users = [each.source for each in stop.signal.arriving.get(stop.node, ())]
-    norm = next((each.op for each in users if _normalises(each)), None)
+    norm = next((each.op for each in users if normalises(each)), None)
     if norm is not None and kind_of(stop) in ("Mul", "Div", "Add", "Sub"):
         return Cause(
             f"{op_name(norm)} undoes what {call} does before it",
@@ -225,11 +147,6 @@ def _cancel_cause(stop: Stop, call: str) -> Cause:
         f"the gradient's terms cancel in {call}",
         "Look for a later step that undoes this one, such as a norm, a softmax or a difference.",
     )
-
-
-def _normalises(node: LiveNode) -> bool:
-    name = node.op.name if node.op else node.name.lower()
-    return name != "norm" and "linalg" not in name and ("norm" in name or "softmax" in name)
 
 
 def _holds_only(stop: Stop, saved: str, setting: str) -> bool:
@@ -249,7 +166,7 @@ def _flat_cause(kind: str, call: str) -> Cause:
             f"{call} draws discrete values, whose derivative is zero",
             "Pass the gradient straight through: `p + (draw - p).detach()`.",
         )
-    if kind in _DRAWS:
+    if kind in DRAWS:
         return Cause(
             f"{call} draws values that have a derivative of zero",
             "Write the draw as `mean + std * torch.randn_like(std)`, or use `rsample()`.",
@@ -258,90 +175,6 @@ def _flat_cause(kind: str, call: str) -> Cause:
         f"{call} is a step function, whose derivative is zero everywhere",
         "Use a smooth function, or pass the gradient through: `x + (step(x) - x).detach()`.",
     )
-
-
-def _data_cause(stop: Stop, kind: str, call: str) -> Cause:
-    op = stop.node.op
-    if kind in ("Stack", "Cat") and op is not None and op.name.startswith(RECURRENT):
-        return Cause(
-            f"the loss uses nothing from one layer or direction of {call}",
-            "The final state has a row for each layer and direction: the last layer's is `h[-1]`, "
-            "and with both directions also `h[-2]`.",
-        )
-    if kind in _SELECTIONS or kind in ("Maximum", "Minimum", "Max", "Min", "Slice", "Select"):
-        return Cause(
-            f"{call} selects none of the elements that come this way",
-            "Check the mask, the indices or the bounds: with this data they leave everything out.",
-        )
-    given = _dead_input(stop)
-    span = _span(given)
-    if kind.startswith("GridSampler") and given and (given.min > 1 or given.max < -1):
-        return Cause(
-            f"every position that {call} reads lies outside the image{span}",
-            "Scale the grid so that the image spans -1 to 1.",
-        )
-    result = op.outputs[0].summary if op and op.outputs else None
-    if "Norm" in kind and _normalises(stop.node) and result and result.max - result.min < 1e-4:
-        return Cause(
-            f"{call} normalises values that are all equal, and gives a constant",
-            "Normalise over a dimension along which the values differ, or remove the norm.",
-        )
-    if kind in _SQUASHES and given and max(-given.min, given.max) > 3:
-        return Cause(
-            f"{call} is saturated on this data{span}",
-            "Scale its input down, or give the raw scores to a loss that takes logits, "
-            "such as `binary_cross_entropy_with_logits`.",
-        )
-    if kind in _RECTIFIERS:
-        return Cause(
-            f"{call} is flat for every input that matters here{span}",
-            "Check why its input lies in the flat range, or use a smooth stand-in: "
-            "`softplus` for `relu`, a scaled `sigmoid` for `clamp`.",
-        )
-    if op is not None and op.outputs and is_all_zero(op.outputs[0]):
-        if kind in ("Prod", "Cumprod") and given and not given.zeros:
-            return Cause(f"{call} underflows to zero", "Add logarithms in place of multiplying.")
-        if kind == "Prod" and given and given.zeros > 1:
-            return Cause(
-                f"{call} multiplies several zeros, so no single one makes a difference",
-                "Keep the factors above zero, as `softplus` does in place of `clamp` or `relu`.",
-            )
-        if kind == "Pow" and given and given.state == "zero":
-            return Cause(
-                f"the input of {call} is exactly zero, where its derivative is zero too",
-                "Start away from zero. If the input is a difference, check that its sides differ.",
-            )
-        if "Loss" in kind and len(op.sources) == 2 and op.sources[1].summary == given:
-            return Cause(
-                f"the two inputs of {call} are equal",
-                "Check that the target is not the prediction itself.",
-            )
-    return Cause(
-        f"the derivative of {call} is zero on this data{span}",
-        "The lens cannot tell why: look at this node's inputs and saved values.",
-    )
-
-
-def _dead_input(stop: Stop) -> Summary | None:
-    """The statistics of the call's input that gets no gradient."""
-    sources = stop.node.op.sources if stop.node.op else []
-    target = stop.link.target if stop.link else None
-    for value in sources if target else ():
-        if target and (
-            value.leaf is target.leaf if value.leaf else value.grad_fn is target.grad_fn
-        ):
-            return value.summary
-    return sources[0].summary if len(sources) == 1 else None
-
-
-def _span(given: Summary | None) -> str:
-    if given is None or not given.count:
-        return ""
-    if given.state == "non-finite":
-        return " (its input is not finite)"
-    if given.min == given.max:
-        return f" (its input is {given.min:.3g})"
-    return f" (inputs from {given.min:.3g} to {given.max:.3g})"
 
 
 def _is_single_choice(stop: Stop) -> bool:

@@ -22,15 +22,9 @@ from autograd_lens.diagnose.signal import (
     unreshaped,
 )
 from autograd_lens.diagnose.terms import terms_of
-from autograd_lens.diagnose.zero_causes import (
-    RECURRENT,
-    Cause,
-    cause_of,
-    emptied_by,
-    is_activation,
-    is_flat,
-    zero_factor,
-)
+from autograd_lens.diagnose.zero_causes import cause_of, emptied_by
+from autograd_lens.diagnose.zero_factors import zero_factor
+from autograd_lens.diagnose.zero_kinds import RECURRENT, Cause, is_activation, is_flat
 from autograd_lens.diagnose.zeroed import Stop, dead_leaves, fill, stops_of
 from autograd_lens.graph.findings import Place
 
