@@ -79,6 +79,10 @@ def cut_draft(
             places += facts.at(op, "gradient taken here")
             break
     rewrap = next((v.producer for v in way if v.leaf and v.producer is not first.op), None)
+    if kind == "cut" and _outruns_optimizer(facts, first.source, way):
+        what = f"this makes a new `{first.source.name}`, which no optimizer holds"
+        effect = "the old one gets no more gradients"
+        fix = "Change it in place, with `copy_` or `clamp_` inside `with torch.no_grad():`."
     if rewrap is not None and rewrap.location != first.op.location:
         places += facts.at(rewrap, f"{op_name(rewrap)} starts a new graph")
     places += [each for other in others[:2] for each in cut_places(facts, other.cut)[:1]]
@@ -101,6 +105,14 @@ def cut_draft(
     draft.box, draft.branch, draft.untracked = first.op, [*drawn, *branch], drawn
     draft.inferred = trip is not None
     return draft
+
+
+def _outruns_optimizer(facts: Facts, old: Value, way: list[Value]) -> bool:
+    """Whether a leaf's variable is bound to a new leaf, which the optimizers in sight lack."""
+    if old.leaf is None or not old.name:
+        return False
+    namesakes = (v.leaf for v in way if v.leaf and v.leaf is not old.leaf and v.name == old.name)
+    return any(facts.is_optimized(leaf) is False for leaf in namesakes)
 
 
 def _drawn(facts: Facts, at: Suspect) -> dict[Op, list[Value]]:

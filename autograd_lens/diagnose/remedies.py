@@ -33,6 +33,10 @@ _FIXES = {
         "The vectors have no derivative where two values are equal: start from a matrix with "
         "distinct ones, or use only the values."
     ),
+    ("logdet",): (
+        "The determinant must be above zero. For the logarithm of its size, use "
+        "`torch.linalg.slogdet(x).logabsdet`."
+    ),
     ("cross_entropy", "nll_loss"): (
         "Check that not every label is ignored, and that no label's score is -inf."
     ),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from autograd_lens.capture.arguments import decoded_settings
-from autograd_lens.capture.flow import Value
+from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.keeping import summary_of
 from autograd_lens.diagnose.attention import has_one_key, is_saturated
 from autograd_lens.diagnose.drafts import op_name, value_name
@@ -58,6 +58,11 @@ def cause_of(stop: Stop) -> Cause:
             return Cause(
                 f"a hook replaces the gradient of {name} by zeros",
                 "Remove the hook, or have it return the gradient that it was given.",
+            )
+        if (norm := _norm_of_single_values(stop)) is not None:
+            return Cause(
+                f"{op_name(norm)} runs over a dimension of size 1 and leaves only the sign",
+                "Take it over the dimension that holds the features, or remove it.",
             )
         return Cause(
             f"the gradients that meet at {name} cancel",
@@ -147,6 +152,16 @@ def _cancel_cause(stop: Stop, call: str) -> Cause:
         f"the gradient's terms cancel in {call}",
         "Look for a later step that undoes this one, such as a norm, a softmax or a difference.",
     )
+
+
+def _norm_of_single_values(stop: Stop) -> Op | None:
+    """The node's only user, if that divides each element by its own size."""
+    ops = {each.source.op for each in stop.signal.arriving[stop.node]}
+    op = ops.pop() if len(ops) == 1 else None
+    if op is None or op.name != "normalize" or not op.sources:
+        return None
+    dim, shape = (op.kwargs or {}).get("dim"), op.sources[0].shape
+    return op if isinstance(dim, int) and shape and shape[dim] == 1 else None
 
 
 def _holds_only(stop: Stop, saved: str, setting: str) -> bool:

@@ -105,6 +105,16 @@ def test_a_program_inside_a_function_gets_the_same_findings(name, traced):
 
 # A case, a phrase of the fix that the lens suggests, and that fix as an edit.
 FIXES = [
+    ("jacobian_row_by_row", "retain_graph=True", "backward()", "backward(retain_graph=True)"),
+    ("rows_picked_between_steps", "anew in each step", "table[i]", "raw.square()[i]"),
+    (
+        "projection_rebinds_the_weight",
+        "in place",
+        "w = w.detach().clamp(-1, 1).requires_grad_()",
+        "with torch.no_grad():\n        w.clamp_(-1, 1)",
+    ),
+    ("normalize_of_one_feature", "remove it", "nn.functional.normalize(score, dim=1)", "score"),
+    ("logdet_of_a_reflection", "slogdet", "logdet(mix)", "linalg.slogdet(mix).logabsdet"),
     ("timestamps_as_a_feature", "normalise the data", "seconds @", "(seconds - 1.7e9) / 1e6 @"),
     ("kl_target_of_logarithms", "log_target=True", "reduction=", "log_target=True, reduction="),
     ("backward_without_parentheses", "parentheses", "loss.backward", "loss.backward()"),

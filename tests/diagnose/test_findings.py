@@ -269,3 +269,23 @@ def test_a_library_s_closure_is_followed(optimizer, traced):
     (finding,) = trace.findings
     assert finding.kind == "cut"
     assert "argmax" in finding.location.code
+
+
+@pytest.mark.parametrize(
+    ("between", "retains"),
+    [
+        ("raw.grad.zero_()", True),
+        ("raw.data -= raw.grad", False),
+        ("raw.data.sub_(raw.grad)", False),
+        ("with torch.no_grad(): raw -= raw.grad", False),
+    ],
+)
+def test_retaining_a_graph_is_not_advised_across_an_update(traced, between, retains):
+    (finding,) = traced(f"""
+        raw = torch.ones(3, 2, requires_grad=True)
+        table = raw.exp()
+        for i in range(3):
+            table[i].sum().backward()
+            {between}
+    """).findings
+    assert ("retain_graph" in finding.fix) == retains

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from autograd_lens.capture.flow import ALIAS_WRITE, OPTIMIZER_STEP
 from autograd_lens.capture.holder import is_second_time_error
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
@@ -11,6 +12,9 @@ from autograd_lens.diagnose.carried import CARRIED_FIX, carrier, older_graph
 from autograd_lens.diagnose.drafts import Draft, op_name, place, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below, in_backward_order
+
+_PICKS = frozenset({"Select", "Slice", "Index", "Gather"})
+_UPDATES = (OPTIMIZER_STEP, ALIAS_WRITE, "set_data")
 
 
 def freed_graph(facts: Facts) -> Iterator[Draft]:
@@ -63,7 +67,10 @@ def _draft(facts: Facts, second: Pass) -> Draft:
         )
         users = [node for node in order if top in node.targets]
         used = facts.at(users[-1].op, "used again here")
-        if freed_at == second.location:
+        if _only_picks_from(top, second) and not _updates_between(facts, top, second):
+            fix = "Pass `retain_graph=True` to each pass but the last, or differentiate their sum."
+            places = [again, freed, *built]
+        elif freed_at == second.location:
             fix = CARRIED_FIX
             places = [*built[:1], *used[:1], again, *built[1:]]
         else:
@@ -76,6 +83,20 @@ def _draft(facts: Facts, second: Pass) -> Draft:
             places = [*built[:1], freed, *early, again, *used[:1]]
     leaves = [node.leaf for node in part if node.leaf]
     return Draft("freed-graph", "error", message, fix, places, leaves, top, list(part))
+
+
+def _only_picks_from(shared: LiveNode, within: Pass) -> bool:
+    """Whether the pass differentiates a part of one result, as for a row of a Jacobian."""
+    old = below([shared])
+    kinds = {node.name.partition("Backward")[0] for node in within.nodes if node not in old}
+    return bool(kinds & _PICKS) and kinds <= _PICKS | {"Sum", "Mean"}
+
+
+def _updates_between(facts: Facts, built: LiveNode, second: Pass) -> bool:
+    """A graph that is retained across an update would only be out of date."""
+    start, end = (each.op.index if each.op else 0 for each in (built, second))
+    ops = (op for op in facts.recording.ops if start < op.index < end)
+    return any(op.name in _UPDATES or any(v.leaf for v in op.written) for op in ops)
 
 
 def _is_freed(node: LiveNode) -> bool:
