@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from autograd_lens.capture.flow import ALIAS_WRITE, OPTIMIZER_STEP
+from autograd_lens.capture.flow import OPTIMIZER_STEP
 from autograd_lens.capture.holder import is_second_time_error
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
@@ -14,7 +14,7 @@ from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below, in_backward_order
 
 _PICKS = frozenset({"Select", "Slice", "Index", "Gather"})
-_UPDATES = (OPTIMIZER_STEP, ALIAS_WRITE, "set_data")
+_UPDATES = (OPTIMIZER_STEP, "set_data")
 
 
 def freed_graph(facts: Facts) -> Iterator[Draft]:
@@ -96,7 +96,8 @@ def _updates_between(facts: Facts, built: LiveNode, second: Pass) -> bool:
     """A graph that is retained across an update would only be out of date."""
     start, end = (each.op.index if each.op else 0 for each in (built, second))
     ops = (op for op in facts.recording.ops if start < op.index < end)
-    return any(op.name in _UPDATES or any(v.leaf for v in op.written) for op in ops)
+    weights = {node.leaf.first.memory for node in below([built]) if node.leaf}
+    return any(op.name in _UPDATES or any(v.memory in weights for v in op.written) for op in ops)
 
 
 def _is_freed(node: LiveNode) -> bool:
