@@ -69,10 +69,9 @@ class _Comparison:
         self._leaves = [tensor.detach().requires_grad_() for tensor in forward.inputs]
         with torch.enable_grad():
             results = forward.function(self._leaves)
-        name = live.grad_fn.name()
-        is_function = live.is_custom
-        if live.is_copy_slices and live.op is not None and live.op.is_function:
-            name, is_function = live.op.func._backward_cls.__name__, True
+        name, function = live.grad_fn.name(), live.hand_written
+        if function is not None and live.is_copy_slices:
+            name = function._backward_cls.__name__
         self._positions = [
             position
             for position, result in enumerate(results)
@@ -85,9 +84,9 @@ class _Comparison:
         outputs = [results[position] for position in self._positions]
         self._twin_owner = outputs[0]  # On older torch, a custom node dies with its result.
         self._twin = walk([outputs[0].grad_fn], {})[0]
-        self._twin.op = live.op if is_function else None
+        self._twin.op = live.op if function else None
         shapes = ([slot and slot.shape for slot in node.expected] for node in (live, self._twin))
-        if not is_function and next(shapes) != next(shapes):
+        if function is None and next(shapes) != next(shapes):
             raise _AnotherOperatorError
         self._outputs = [dense(output) for output in outputs]
         self._generator = torch.Generator().manual_seed(0)

@@ -90,6 +90,11 @@ class LiveNode:
         return name.removeprefix("torch::autograd::")
 
     @property
+    def stem(self) -> str:
+        """``Mul`` for ``MulBackward0``."""
+        return self.name.partition("Backward")[0]
+
+    @property
     def variable(self) -> Tensor:
         """A leaf's tensor."""
         return self.grad_fn.variable

@@ -101,6 +101,13 @@ class Facts:
             return self.leaf_nodes.get(value.leaf)
         return self.recording.live.get(value.grad_fn)
 
+    def users_of(self, leaf: Leaf) -> list[Op]:
+        return [op for value in self.values_of.get(leaf, ()) for op in self.flow.users[value]]
+
+    def tracked_use(self, leaf: Leaf) -> Op | None:
+        """The first call that made a graph from the leaf."""
+        return next((op for op in self.users_of(leaf) if any(v.grad_fn for v in op.outputs)), None)
+
     def is_optimized(self, leaf: Leaf) -> bool | None:
         """Whether an optimizer holds the leaf. None if no optimizer is in sight."""
         held = self.recording.optimized

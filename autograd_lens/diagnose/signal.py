@@ -126,7 +126,7 @@ def is_opaque(node: LiveNode) -> bool:
 
 def is_offset(link: Link) -> bool:
     """Whether the edge leads to a bias: a leaf that is broadcast and added."""
-    kind = link.source.name.partition("Backward")[0]
+    kind = link.source.stem
     if not link.target.is_leaf:
         return False
     if kind in ("Add", "Sub"):
@@ -136,7 +136,7 @@ def is_offset(link: Link) -> bool:
 
 def is_norm_scale(link: Link) -> bool:
     """Whether the edge leads to the weight of a norm layer."""
-    kind = link.source.name.partition("Backward")[0]
+    kind = link.source.stem
     is_norm = kind.endswith(NORMS) or kind.startswith("WeightNorm")
     return link.target.is_leaf and link.position == 1 and is_norm
 

@@ -11,14 +11,7 @@ from autograd_lens.diagnose.attention import has_one_key, is_saturated
 from autograd_lens.diagnose.drafts import op_name, value_name
 from autograd_lens.diagnose.signal import count_of, random_gradients, respond
 from autograd_lens.diagnose.zero_factors import zero_factor, zero_sizes
-from autograd_lens.diagnose.zero_kinds import (
-    DRAWS,
-    SELECTIONS,
-    Cause,
-    is_flat,
-    kind_of,
-    normalises,
-)
+from autograd_lens.diagnose.zero_kinds import DRAWS, SELECTIONS, Cause, is_flat, normalises
 from autograd_lens.diagnose.zero_on_data import data_cause
 from autograd_lens.diagnose.zeroed import Stop
 
@@ -49,7 +42,7 @@ def is_hooked_away(stop: Stop) -> bool:
 
 def cause_of(stop: Stop) -> Cause:
     node, link = stop.node, stop.link
-    call, kind = op_name(node.op, f"`{node.name}`"), kind_of(stop)
+    call, kind = op_name(node.op, f"`{node.name}`"), stop.node.stem
     if link is None:
         value = next(iter((node.values or {}).values()), None)
         name = value_name(value) if value else call
@@ -143,7 +136,7 @@ def _cancel_cause(stop: Stop, call: str) -> Cause:
         )
     users = [each.source for each in stop.signal.arriving.get(stop.node, ())]
     norm = next((each.op for each in users if normalises(each)), None)
-    if norm is not None and kind_of(stop) in ("Mul", "Div", "Add", "Sub"):
+    if norm is not None and stop.node.stem in ("Mul", "Div", "Add", "Sub"):
         return Cause(
             f"{op_name(norm)} undoes what {call} does before it",
             f"Apply it after {op_name(norm)}.",

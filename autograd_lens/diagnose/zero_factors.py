@@ -8,10 +8,7 @@ from autograd_lens.capture.flow import Op, Value
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.diagnose.flow import is_all_zero
 from autograd_lens.diagnose.terms import base_name
-from autograd_lens.diagnose.zero_kinds import (
-    is_flat,
-    kind_of,
-)
+from autograd_lens.diagnose.zero_kinds import is_flat
 from autograd_lens.diagnose.zeroed import Stop
 
 _PRODUCTS = frozenset(
@@ -29,7 +26,7 @@ def zero_factor(stop: Stop) -> Value | None:
         return None
     zeros = (
         value
-        for value in _factors(op, kind_of(stop))
+        for value in _factors(op, stop.node.stem)
         if value.grad_fn is not link.target.grad_fn
         and (value.leaf is None or value.leaf is not link.target.leaf)
         and math.prod(value.shape) in sizes
@@ -51,7 +48,7 @@ def _factors(op: Op, kind: str) -> list[Value]:
 
 def zero_sizes(stop: Stop) -> set[int]:
     """The sizes of the factors that the node saved and that hold only zeros."""
-    link, kind = stop.link, kind_of(stop)
+    link, kind = stop.link, stop.node.stem
     if link is None or link.norm or is_flat(stop):
         return set()
     saved = stop.node.saved or []

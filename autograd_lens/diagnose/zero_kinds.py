@@ -24,13 +24,9 @@ class Cause(NamedTuple):
     fix: str
 
 
-def kind_of(stop: Stop) -> str:
-    return stop.node.name.partition("Backward")[0]
-
-
 def is_flat(stop: Stop) -> bool:
     """Whether the node's derivative is zero whatever the data."""
-    kind = kind_of(stop)
+    kind = stop.node.stem
     if kind.startswith("GridSampler") and stop.link and stop.link.position == 1:
         return decoded_settings(stop.node).get("mode") == "nearest"
     if kind == "Div":
@@ -39,7 +35,7 @@ def is_flat(stop: Stop) -> bool:
 
 
 def is_activation(stop: Stop) -> bool:
-    return kind_of(stop) in RECTIFIERS or kind_of(stop) in SQUASHES
+    return stop.node.stem in RECTIFIERS or stop.node.stem in SQUASHES
 
 
 def normalises(node: LiveNode) -> bool:

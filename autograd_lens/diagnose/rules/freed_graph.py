@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
-from autograd_lens.capture.flow import OPTIMIZER_STEP
+from autograd_lens.capture.flow import OPTIMIZER_STEP, Leaf
 from autograd_lens.capture.holder import is_second_time_error
 from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.passes import Pass
@@ -55,6 +55,7 @@ def _draft(facts: Facts, second: Pass) -> Draft:
     freed = place(freed_at, "first backward, which freed it")
     built = facts.at(top.op, "built here")
     part = below([top])
+    leaves = [node.leaf for node in part if node.leaf]
     name = _name(top)
     if any(top is root for root, _ in second.roots):
         message = f"The graph of {name} is differentiated twice, but the first pass freed it."
@@ -67,7 +68,7 @@ def _draft(facts: Facts, second: Pass) -> Draft:
         )
         users = [node for node in order if top in node.targets]
         used = facts.at(users[-1].op, "used again here")
-        if _only_picks_from(top, second) and not _updates_between(facts, top, second):
+        if _only_picks_from(part, second) and not _updates_between(facts, top, leaves, second):
             fix = "Pass `retain_graph=True` to each pass but the last, or differentiate their sum."
             places = [again, freed, *built]
         elif freed_at == second.location:
@@ -81,22 +82,20 @@ def _draft(facts: Facts, second: Pass) -> Draft:
             before = [node for node in first.nodes if top in node.targets] if first else []
             early = facts.at(before[0].op, "first used here")[:1] if before else []
             places = [*built[:1], freed, *early, again, *used[:1]]
-    leaves = [node.leaf for node in part if node.leaf]
     return Draft("freed-graph", "error", message, fix, places, leaves, top, list(part))
 
 
-def _only_picks_from(shared: LiveNode, within: Pass) -> bool:
+def _only_picks_from(shared: Container[LiveNode], within: Pass) -> bool:
     """Whether the pass differentiates a part of one result, as for a row of a Jacobian."""
-    old = below([shared])
-    kinds = {node.name.partition("Backward")[0] for node in within.nodes if node not in old}
+    kinds = {node.stem for node in within.nodes if node not in shared}
     return bool(kinds & _PICKS) and kinds <= _PICKS | {"Sum", "Mean"}
 
 
-def _updates_between(facts: Facts, built: LiveNode, second: Pass) -> bool:
+def _updates_between(facts: Facts, built: LiveNode, leaves: list[Leaf], second: Pass) -> bool:
     """A graph that is retained across an update would only be out of date."""
     start, end = (each.op.index if each.op else 0 for each in (built, second))
     ops = (op for op in facts.recording.ops if start < op.index < end)
-    weights = {node.leaf.first.memory for node in below([built]) if node.leaf}
+    weights = {leaf.first.memory for leaf in leaves}
     return any(op.name in _UPDATES or any(v.memory in weights for v in op.written) for op in ops)
 
 

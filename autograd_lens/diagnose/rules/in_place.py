@@ -61,9 +61,10 @@ def _culprit(
     facts: Facts, node: LiveNode, version: int, writes: Writes
 ) -> tuple[Value | None, Op | None]:
     op = node.op
+    saved = [s.original for s in node.saved or () if s.error and s.original is not None]
     if op is None:
-        return _culprit_in_earlier_graph(facts, node, version, writes)
-    shapes = [s.original.shape for s in node.saved or () if s.error and s.original is not None]
+        return _culprit_in_earlier_graph(facts, saved, version, writes)
+    shapes = [each.shape for each in saved]
     values = [value for value in (*op.inputs, *op.outputs) if value.version == version]
     for value in sorted(values, key=lambda each: each.shape not in shapes):
         for writer, earlier in writes.get(value.memory, ()):
@@ -73,10 +74,9 @@ def _culprit(
 
 
 def _culprit_in_earlier_graph(
-    facts: Facts, node: LiveNode, version: int, writes: Writes
+    facts: Facts, saved: list[torch.Tensor], version: int, writes: Writes
 ) -> tuple[Value | None, Op | None]:
     """No recorded call made the node, so only its saved tensor's memory leads to the write."""
-    saved = [s.original for s in node.saved or () if s.error and s.original is not None]
     for value in facts.recording.values.by_id.values():
         tensor = value.ref() if value.memory in writes else None
         if tensor is not None and any(_is_alias(tensor, each) for each in saved):

@@ -14,10 +14,7 @@ from autograd_lens.diagnose.changes import PRODUCTS, steps_of
 from autograd_lens.diagnose.drafts import Draft, listing, op_name, place
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.runaway import HUGE, RUNAWAY_FIX, runaway_until
-from autograd_lens.diagnose.signal import (
-    NORMS,
-    Signal,
-)
+from autograd_lens.diagnose.signal import NORMS, Signal
 from autograd_lens.graph.findings import Kind, Place
 
 _ORDERS = 5.0
@@ -118,7 +115,7 @@ def _stretch(facts: Facts, within: Pass, kind: Kind, passes: list[Pass]) -> Draf
     fix = (_FIXES if is_chain else _SINGLE_FIXES)[kind]
     if single and culprits[0].name.startswith(PRODUCTS):
         fix = _PRODUCT_FIX
-    elif single and culprits[0].name.partition("Backward")[0].endswith(NORMS):
+    elif single and culprits[0].stem.endswith(NORMS):
         fix = _NORM_FIX
     places = _places(facts, culprits)
     return Draft(kind, "warning", message, fix, places, leaves, culprits[0], [*reversed(chain)])

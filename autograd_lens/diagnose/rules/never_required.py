@@ -111,9 +111,10 @@ def _too_late(facts: Facts) -> Iterator[Draft]:
             if value.requires_grad or tensor is None or not value.is_float:
                 continue
             now = facts.recording.values.known(tensor)
-            if now is not None and now.leaf in late and _is_toggled(facts, value, now, within):
-                facts.explained.update([now.leaf] if now.leaf else [])
-            elif now is not None and now.leaf in late and now.leaf is not None:
+            if now is not None and now.leaf is not None and now.leaf in late:
+                if _is_toggled(facts, value, now, within):
+                    facts.explained.add(now.leaf)
+                    continue
                 draft = _constant(facts, value, within, "it gets none")
                 draft.message = (
                     f"{value_name(now)} required no gradient yet when the forward pass used it."

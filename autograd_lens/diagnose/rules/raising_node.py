@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Iterator
 from traceback import walk_tb
@@ -12,7 +11,7 @@ from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.sources import locate
 from autograd_lens.diagnose.drafts import Draft, op_name, place
 from autograd_lens.diagnose.facts import Facts
-from autograd_lens.diagnose.rules.wrong_backward import return_places
+from autograd_lens.diagnose.rules.wrong_backward import backward_code, return_places
 from autograd_lens.diagnose.signal import below
 
 _NO_DERIVATIVE = re.compile(r"derivative for .* is not implemented")
@@ -91,7 +90,7 @@ def _draft(node: LiveNode, error: BaseException) -> Draft | None:
         return Draft(
             "wrong-backward", "error", message, _ONE_EACH, return_places(node.function)[:2]
         )
-    code = getattr(inspect.unwrap(node.function.backward), "__code__", None)
+    code = backward_code(node.function)
     for frame, line in walk_tb(error.__traceback__):
         if frame.f_code is code:
             at = place(locate(frame.f_code.co_filename, line, "backward"), "raises here")

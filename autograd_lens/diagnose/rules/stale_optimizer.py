@@ -36,10 +36,7 @@ def stale_optimizer(facts: Facts) -> Iterator[Draft]:
 
 def _is_orphan(facts: Facts, leaf: Leaf) -> bool:
     """Whether only an optimizer holds the leaf, and nothing was computed from it with a graph."""
-    if leaf.name or not facts.is_optimized(leaf):
-        return False
-    users = (op for value in facts.values_of.get(leaf, ()) for op in facts.flow.users[value])
-    return not any(value.grad_fn for op in users for value in op.outputs)
+    return not leaf.name and bool(facts.is_optimized(leaf)) and facts.tracked_use(leaf) is None
 
 
 def _made_at(leaf: Leaf) -> int:

@@ -30,17 +30,17 @@ def unheld(facts: Facts) -> Iterator[Draft]:
     held = [leaf for leaf in learning if facts.is_optimized(leaf)]
     left = [leaf for leaf in learning if not facts.is_optimized(leaf)]
     if held and not facts.recording.error:
-        yield from _unregistered(facts, held, left)
-        yield from _made_in_forward(facts, held)
+        trained = {id(leaf.tensor) for leaf in held}
+        yield from _unregistered(facts, trained, left)
+        yield from _made_in_forward(facts, trained)
         models = {leaf.name.partition(".")[0] for leaf in held if leaf.module}
         left = [x for x in left if x.is_parameter and x.name.partition(".")[0] in models]
-        yield from _thawed(facts, held, [x for x in left if x not in facts.explained])
-        yield from _strangers(facts, held, [x for x in left if x not in facts.explained])
+        yield from _thawed(facts, trained, [x for x in left if x not in facts.explained])
+        yield from _strangers(facts, trained, [x for x in left if x not in facts.explained])
 
 
-def _unregistered(facts: Facts, held: list[Leaf], left: list[Leaf]) -> Iterator[Draft]:
+def _unregistered(facts: Facts, trained: set[int], left: list[Leaf]) -> Iterator[Draft]:
     """Attributes of a trained module that ``parameters()`` does not find."""
-    trained = {id(leaf.tensor) for leaf in held}
     left = [x for x in left if not (facts.is_probe(x) or facts.is_made_in_forward(x))]
     for owner in facts.recording.called_modules.values() if left else ():
         for name, thing in vars(owner).items():
@@ -79,8 +79,7 @@ def _hidden_in(facts: Facts, thing: Any, owner: nn.Module, left: list[Leaf]) -> 
     return _Hidden(leaves, form, f"Wrap it in `nn.Parameter{ending}`.")
 
 
-def _made_in_forward(facts: Facts, held: list[Leaf]) -> Iterator[Draft]:
-    trained = {id(leaf.tensor) for leaf in held}
+def _made_in_forward(facts: Facts, trained: set[int]) -> Iterator[Draft]:
     leaves = [
         leaf
         for leaf in facts.recording.leaves
@@ -97,10 +96,10 @@ def _made_in_forward(facts: Facts, held: list[Leaf]) -> Iterator[Draft]:
         yield Draft("unused", "warning", message, fix, places, leaves)
 
 
-def _thawed(facts: Facts, held: list[Leaf], left: list[Leaf]) -> Iterator[Draft]:
+def _thawed(facts: Facts, trained: set[int], left: list[Leaf]) -> Iterator[Draft]:
     """Layers that were unfrozen after an optimizer had been made without them."""
     leaves = [x for x in left if x.latest.producer and x.latest.producer.name in FREEZES]
-    steps = facts.step_places({id(leaf.tensor) for leaf in held})
+    steps = facts.step_places(trained)
     if leaves and steps:
         message = f"The optimizer does not hold {listing(leaves)}, so unfreezing trains nothing."
         fix = 'Add them with `optimizer.add_param_group({"params": ...})`.'
@@ -108,9 +107,8 @@ def _thawed(facts: Facts, held: list[Leaf], left: list[Leaf]) -> Iterator[Draft]
         yield Draft("unused", "warning", message, fix, places, leaves)
 
 
-def _strangers(facts: Facts, held: list[Leaf], leaves: list[Leaf]) -> Iterator[Draft]:
+def _strangers(facts: Facts, trained: set[int], leaves: list[Leaf]) -> Iterator[Draft]:
     """A step whose optimizer also holds tensors that the trace never met."""
-    trained = {id(leaf.tensor) for leaf in held}
     known = {id(leaf.tensor) for leaf in facts.recording.leaves}
     steps = [each for each in facts.recording.optimizer_steps.values() if each.held & trained]
     count = len({tensor for each in steps for tensor in each.held} - known)
@@ -128,6 +126,4 @@ def _strangers(facts: Facts, held: list[Leaf], leaves: list[Leaf]) -> Iterator[D
 
 
 def _whereabouts(facts: Facts, leaf: Leaf) -> list[Place | None]:
-    users = (op for value in facts.values_of.get(leaf, ()) for op in facts.flow.users[value])
-    use = next((op for op in users if any(value.grad_fn for value in op.outputs)), None)
-    return [facts.origin_place(leaf), *facts.at(use, "used here")[:1]]
+    return [facts.origin_place(leaf), *facts.at(facts.tracked_use(leaf), "used here")[:1]]

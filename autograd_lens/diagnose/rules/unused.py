@@ -102,8 +102,7 @@ def _idle(facts: Facts, leaves: list[Leaf], within: Pass) -> Draft:
     first = leaves[0]
     built = built_place(facts.recording, first.module)
     places: list[Place | None] = [built] if built else facts.at(first.first.producer, "made here")
-    users = [op for value in facts.values_of.get(first, ()) for op in facts.flow.users[value]]
-    reads = [op for op in users if not _only_writes(facts, op, first)]
+    reads = [op for op in facts.users_of(first) if not _only_writes(facts, op, first)]
     message = f"The forward pass never uses {listing(leaves)}."
     left = bool(reads) and reads[-1].escaped is not None
     if left:
@@ -125,7 +124,7 @@ def _only_writes(facts: Facts, op: Op, leaf: Leaf) -> bool:
     if any(value.leaf is leaf for value in op.outputs):
         return True
     aliases = {value for value in op.outputs if value.memory is leaf.latest.memory}
-    return any(not aliases.isdisjoint(later.written) for later in facts.flow.ops if aliases)
+    return bool(aliases) and any(not aliases.isdisjoint(later.written) for later in facts.flow.ops)
 
 
 def _last_in_owner(facts: Facts, leaf: Leaf) -> Op | None:
@@ -160,7 +159,7 @@ def _excuse(facts: Facts, leaves: list[Leaf], last: Op | None, within: Pass) -> 
     if last is not None:
         return ""
     first = leaves[0]
-    users = [op for v in facts.values_of.get(first, ()) for op in facts.flow.users[v]]
+    users = facts.users_of(first)
     if first.module is not None and not any(held):
         if any(op.switch is not None and op.sources and not op.written for op in users):
             return "they are only used with gradients switched off"

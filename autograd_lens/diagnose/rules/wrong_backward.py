@@ -6,6 +6,7 @@ import dis
 import inspect
 from collections import Counter
 from collections.abc import Iterator
+from types import CodeType
 
 from torch.autograd import Function
 
@@ -78,9 +79,13 @@ def _draft(node: LiveNode, function: str, check: Check, places: list[Place | Non
     return Draft("wrong-backward", "warning", message, _FIX, places, leaves, node, [node])
 
 
+def backward_code(function: type[Function]) -> CodeType | None:
+    return getattr(inspect.unwrap(function.backward), "__code__", None)
+
+
 def return_places(function: type[Function]) -> list[Place | None]:
     """The lines at which the user's backward returns, last first. Empty for a library's."""
-    code = getattr(inspect.unwrap(function.backward), "__code__", None)
+    code = backward_code(function)
     if code is None or is_library_file(code.co_filename):
         return []
     lines = {
