@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cached_property
 
 from autograd_lens.backward.replay import run_own_pass
+from autograd_lens.backward.scratch import neutral_modes
 from autograd_lens.capture.describe import Description
 from autograd_lens.capture.recording import Recording
-from autograd_lens.capture.scratch import neutral_modes
 from autograd_lens.diagnose.diagnosis import Diagnosis
 from autograd_lens.graph.collector import collector_paused
 from autograd_lens.graph.findings import Finding

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from autograd_lens.backward.calling import Tensors, call_node, ones_for
-from autograd_lens.backward.contents import saved_contents
+from autograd_lens.backward.calling.call import Tensors, call_node, ones_for
+from autograd_lens.backward.calling.contents import saved_contents
 from autograd_lens.backward.replay import gradients_of
-from autograd_lens.capture.flow import Op
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.scratch import value_then
+from autograd_lens.backward.scratch import value_then
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.forward.flow import Op
 from autograd_lens.errors import UnavailableError
 from autograd_lens.graph.records import Edge, Location, NodeRecord
 
 if TYPE_CHECKING:
     from autograd_lens.api.trace import Trace
-    from autograd_lens.backward.check_records import Check
-    from autograd_lens.backward.code import Code
-    from autograd_lens.backward.derivatives import Derivative
+    from autograd_lens.backward.checking.records import Check
+    from autograd_lens.backward.formulas.code import Code
+    from autograd_lens.backward.formulas.derivatives import Derivative
 
 
 class Node:
@@ -70,7 +70,7 @@ class Node:
     @property
     def derivative(self) -> Derivative:
         """The formula for each input, and where torch keeps it."""
-        from autograd_lens.backward.derivatives import describe
+        from autograd_lens.backward.formulas.derivatives import describe
 
         return describe(self._live)
 
@@ -85,26 +85,26 @@ class Node:
 
     def code(self) -> Code:
         """The source of a Python function made of the operators that this node runs."""
-        from autograd_lens.backward.code import node_code
+        from autograd_lens.backward.formulas.code import node_code
 
         return node_code(self._live)
 
     def check(self) -> Check:
         """Compare the node with finite differences of its forward operation, in float64."""
-        from autograd_lens.backward.check import check_node
+        from autograd_lens.backward.checking.check import check_node
 
         used = [slot for slot, each in enumerate(self._record.incoming) if each is not None]
         return check_node(self._live, used)
 
     def jacobian(self, input: int | None = None, output: int = 0) -> Tensor:
         """d output / d input, with the output's axes first. By default, of the first live input."""
-        from autograd_lens.backward.jacobian import jacobian
+        from autograd_lens.backward.calling.jacobian import jacobian
 
         return jacobian(self._live, input, output)
 
     def touches(self, element: int | Sequence[int] = (), output: int = 0) -> Tensors:
         """For each input, a mask of the elements that one output element sends gradient to."""
-        from autograd_lens.backward.jacobian import touches
+        from autograd_lens.backward.calling.jacobian import touches
 
         return touches(self._live, element, output)
 

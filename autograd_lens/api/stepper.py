@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from torch import Tensor
 
 from autograd_lens.api.node import Node
-from autograd_lens.backward import step_wording
-from autograd_lens.backward.hook_effects import HookEffects
-from autograd_lens.backward.leaf_changes import RealRun
+from autograd_lens.backward.calling.probes import as_gradient
 from autograd_lens.backward.ordering import Start
-from autograd_lens.backward.probes import as_gradient
 from autograd_lens.backward.replay import starts_of
-from autograd_lens.backward.step_records import Arrival, EdgeStep, Edit, LeafChange, State
-from autograd_lens.backward.stepping import SteppedPass, identity_route
-from autograd_lens.capture.nodes import LiveNode, gradient_edge
-from autograd_lens.capture.passes import Pass
+from autograd_lens.backward.stepping import wording as step_wording
+from autograd_lens.backward.stepping.hook_effects import HookEffects
+from autograd_lens.backward.stepping.leaf_changes import RealRun
+from autograd_lens.backward.stepping.records import Arrival, EdgeStep, Edit, LeafChange, State
+from autograd_lens.backward.stepping.stepped_pass import SteppedPass, identity_route
+from autograd_lens.capture.backward.nodes import LiveNode, gradient_edge
+from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.errors import ArgumentError, UnavailableError
 
 if TYPE_CHECKING:

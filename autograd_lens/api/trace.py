@@ -13,9 +13,9 @@ from torch import Tensor
 
 from autograd_lens.api.analysis import Analysis
 from autograd_lens.api.node import Node
+from autograd_lens.capture.forward.tracebacks import strip_lens_frames
 from autograd_lens.capture.recording import Recording
 from autograd_lens.capture.session import Session
-from autograd_lens.capture.tracebacks import strip_lens_frames
 from autograd_lens.diagnose import reach
 from autograd_lens.errors import ArgumentError, NotFoundError, UnavailableError
 from autograd_lens.graph.findings import Finding

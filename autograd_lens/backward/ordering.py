@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from autograd_lens.backward.seeds import filled
-from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.backward.calling.seeds import filled
+from autograd_lens.capture.backward.nodes import LiveNode
 
 if TYPE_CHECKING:
-    from autograd_lens.backward.calling import Outcome, Tensors
+    from autograd_lens.backward.calling.call import Outcome, Tensors
 
 Start = tuple[LiveNode, int, Tensor | None]
 """A root, its slot, and its gradient, where None stands for ones."""

@@ -7,12 +7,12 @@ from time import perf_counter
 
 from torch import Tensor
 
-from autograd_lens.backward.calling import Outcome, Tensors, run_node
+from autograd_lens.backward.calling.call import Outcome, Tensors, run_node
+from autograd_lens.backward.calling.rerun import agrees
 from autograd_lens.backward.ordering import Start, propagate
-from autograd_lens.backward.rerun import agrees
+from autograd_lens.capture.backward.nodes import Gradients, LiveNode
+from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.keeping import Budget, copies_of, is_whole
-from autograd_lens.capture.nodes import Gradients, LiveNode
-from autograd_lens.capture.passes import Pass
 from autograd_lens.errors import LensError, UnavailableError
 
 

@@ -10,14 +10,14 @@ from typing import Any
 
 from torch import Tensor
 
-from autograd_lens.capture.arguments import input_names
+from autograd_lens.capture.backward.arguments import input_names
+from autograd_lens.capture.backward.nodes import Gradients, LiveNode, gradient_edge
+from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.bulk import with_progress
-from autograd_lens.capture.flow import Leaf, Op, Value
-from autograd_lens.capture.frames import Call
-from autograd_lens.capture.functions import plain_name
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
+from autograd_lens.capture.forward.frames import Call
+from autograd_lens.capture.forward.functions import plain_name
 from autograd_lens.capture.keeping import byte_count, has_values
-from autograd_lens.capture.nodes import Gradients, LiveNode, gradient_edge
-from autograd_lens.capture.passes import Pass
 from autograd_lens.capture.recording import Recording
 from autograd_lens.graph.records import (
     Edge,

@@ -20,9 +20,9 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from autograd_lens.capture.compiled import watch_compiled_calls
-from autograd_lens.capture.custom_functions import set_materialize_grads
-from autograd_lens.capture.function_calls import watch_function_calls
+from autograd_lens.capture.backward.custom_functions import set_materialize_grads
+from autograd_lens.capture.forward.compiled import watch_compiled_calls
+from autograd_lens.capture.forward.function_calls import watch_function_calls
 from autograd_lens.capture.older_torch import backward_reaches_modes
 
 _FAST_PATH_MODULES = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)

@@ -9,14 +9,14 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from autograd_lens.capture.backward.nodes import LiveNode, gradient_edge, nodes_made_by, walk
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.backward.saved import CopyCache, settle
 from autograd_lens.capture.bulk import with_progress
-from autograd_lens.capture.flow import Leaf, Op, Value
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
+from autograd_lens.capture.forward.sources import Site
+from autograd_lens.capture.forward.values import ValueTable
 from autograd_lens.capture.keeping import has_values, summary_of
-from autograd_lens.capture.nodes import LiveNode, gradient_edge, nodes_made_by, walk
-from autograd_lens.capture.passes import Pass
-from autograd_lens.capture.saved import CopyCache, settle
-from autograd_lens.capture.sources import Site
-from autograd_lens.capture.values import ValueTable
 from autograd_lens.graph.records import StepRecord
 
 _UNNUMBERED = 2**64 - 1

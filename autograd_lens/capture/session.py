@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
-from autograd_lens.capture.flow import Value
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Value
+from autograd_lens.capture.forward.names import name_everything, name_locals
+from autograd_lens.capture.forward.recorder import Recorder
 from autograd_lens.capture.keeping import UNREADABLE, unobserved
-from autograd_lens.capture.names import name_everything, name_locals
-from autograd_lens.capture.passes import Pass
-from autograd_lens.capture.recorder import Recorder
 from autograd_lens.capture.recording import Recording
 from autograd_lens.graph.collector import collector_paused
 

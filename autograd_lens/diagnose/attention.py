@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from autograd_lens.capture.arguments import decoded_settings
-from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.backward.arguments import decoded_settings
+from autograd_lens.capture.backward.nodes import LiveNode
 
 _MOST_SCORES = 1 << 24
 

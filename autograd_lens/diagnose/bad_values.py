@@ -7,10 +7,10 @@ import math
 import torch
 from torch import Tensor
 
-from autograd_lens.capture.flow import Op, Value
+from autograd_lens.capture.backward.nodes import Gradients, LiveNode
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Op, Value
 from autograd_lens.capture.keeping import Kept
-from autograd_lens.capture.nodes import Gradients, LiveNode
-from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.drafts import op_name, value_name
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.graph.findings import Place

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.diagnose.signal import (
     Link,
     Signal,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from autograd_lens.capture.flow import Leaf, Op, Value
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.diagnose.cut_wording import (
     FUNCTIONAL_FIX,
     LOOKUP_FIX,

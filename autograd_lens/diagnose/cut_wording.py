@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from autograd_lens.capture.flow import ARRAY
+from autograd_lens.capture.forward.flow import ARRAY
 from autograd_lens.diagnose.drafts import op_name, value_name
 from autograd_lens.diagnose.flow import Cut
 from autograd_lens.diagnose.intent import DISCRETE_DRAWS, is_draw

@@ -8,9 +8,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.describe import Description, Extras
 from autograd_lens.capture.keeping import unobserved
-from autograd_lens.capture.nodes import LiveNode
 from autograd_lens.capture.recording import Recording
 from autograd_lens.diagnose.drafts import UNCHECKED, Draft, join_names, leaf_name, sentence
 from autograd_lens.diagnose.facts import Facts

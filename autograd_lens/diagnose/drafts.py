@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from torch import nn
 
 from autograd_lens.capture.describe import Box
-from autograd_lens.capture.flow import Leaf, Op, Value
-from autograd_lens.capture.functions import plain_name
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
+from autograd_lens.capture.forward.functions import plain_name
 from autograd_lens.capture.recording import Recording
 from autograd_lens.graph.findings import Kind, Place, Severity
 from autograd_lens.graph.records import Location

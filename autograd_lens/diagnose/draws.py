@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from autograd_lens.capture.flow import Op, Value
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Op, Value
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import Cut, is_all_zero
 from autograd_lens.diagnose.terms import base_name

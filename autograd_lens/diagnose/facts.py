@@ -7,9 +7,9 @@ from functools import cached_property
 
 from torch import nn
 
-from autograd_lens.capture.flow import Leaf, Op, Value
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.capture.recording import Recording
 from autograd_lens.diagnose.drafts import built_place, place, places_of
 from autograd_lens.diagnose.flow import Flow, is_phantom

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from autograd_lens.capture.flow import ALIAS_WRITE, OPTIMIZER_STEP, Leaf, Op, Value
+from autograd_lens.capture.forward.flow import ALIAS_WRITE, OPTIMIZER_STEP, Leaf, Op, Value
 from autograd_lens.capture.recording import Recording
 
 FREEZES = ("requires_grad_", "set_requires_grad")

@@ -7,10 +7,10 @@ from collections.abc import Collection
 
 from torch import nn
 
-from autograd_lens.capture.flow import Leaf, Op, Value
-from autograd_lens.capture.frames import Call
-from autograd_lens.capture.passes import Pass
-from autograd_lens.capture.switches import SAMPLING
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
+from autograd_lens.capture.forward.frames import Call
+from autograd_lens.capture.forward.switches import SAMPLING
 from autograd_lens.diagnose.facts import LEFT_OUT, Facts
 from autograd_lens.diagnose.flow import Cut, is_all_zero
 from autograd_lens.diagnose.terms import SUMS, base_name

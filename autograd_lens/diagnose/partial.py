@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from autograd_lens.capture.flow import Leaf
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Leaf
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import Cut
 from autograd_lens.diagnose.signal import respond

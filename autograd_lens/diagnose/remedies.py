@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from autograd_lens.capture.flow import OPTIMIZER_STEP, Op
+from autograd_lens.capture.forward.flow import OPTIMIZER_STEP, Op
 from autograd_lens.diagnose.terms import base_name
 
 _FIXES = {

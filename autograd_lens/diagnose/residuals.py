@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import Cut
 from autograd_lens.diagnose.intent import is_explicit

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from autograd_lens.capture.flow import OPTIMIZER_STEP
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import OPTIMIZER_STEP
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.graph.findings import Place
 

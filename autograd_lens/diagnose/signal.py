@@ -9,11 +9,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from autograd_lens.backward.calling import call_node
+from autograd_lens.backward.calling.call import call_node
 from autograd_lens.backward.replay import gradients_of
+from autograd_lens.capture.backward.nodes import Gradients, LiveNode
+from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.keeping import copies_of, is_whole, summary_of
-from autograd_lens.capture.nodes import Gradients, LiveNode
-from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.attention import has_one_key
 from autograd_lens.errors import LensError
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from autograd_lens.backward.check_records import InputCheck
-from autograd_lens.backward.rerun import kept_inputs, rerun
-from autograd_lens.capture.flow import Op
+from autograd_lens.backward.calling.rerun import kept_inputs, rerun
+from autograd_lens.backward.checking.records import InputCheck
+from autograd_lens.capture.forward.flow import Op
 
 _HALVINGS = 16
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from autograd_lens.capture.flow import Op, Value
-from autograd_lens.capture.functions import plain_name
+from autograd_lens.capture.forward.flow import Op, Value
+from autograd_lens.capture.forward.functions import plain_name
 
 SUMS = frozenset({"add", "radd", "iadd", "sub", "rsub", "isub", "subtract"})
 _LISTS = frozenset({"stack", "cat", "hstack", "concat"})

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from autograd_lens.capture.flow import ARRAY, Op, Value
+from autograd_lens.capture.forward.flow import ARRAY, Op, Value
 from autograd_lens.diagnose.flow import Flow
 
 _RECENT = 48

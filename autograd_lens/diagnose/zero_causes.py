@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from autograd_lens.capture.arguments import decoded_settings
-from autograd_lens.capture.flow import Op, Value
+from autograd_lens.capture.backward.arguments import decoded_settings
+from autograd_lens.capture.forward.flow import Op, Value
 from autograd_lens.capture.keeping import summary_of
 from autograd_lens.diagnose.attention import has_one_key, is_saturated
 from autograd_lens.diagnose.drafts import op_name, value_name

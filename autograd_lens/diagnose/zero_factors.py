@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from autograd_lens.capture.flow import Op, Value
+from autograd_lens.capture.forward.flow import Op, Value
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.diagnose.flow import is_all_zero
 from autograd_lens.diagnose.terms import base_name

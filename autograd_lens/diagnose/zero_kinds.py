@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from autograd_lens.capture.arguments import decoded_settings
-from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.capture.backward.arguments import decoded_settings
+from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.diagnose.zeroed import Stop
 
 _STEPS = frozenset({"Round", "Floor", "Ceil", "Trunc", "Sign", "Sgn", "Heaviside"})

@@ -23,8 +23,8 @@ from IPython.core.magic import (
 
 from autograd_lens.api.entry import trace_cell
 from autograd_lens.api.trace import Trace
-from autograd_lens.capture.sources import label_files
-from autograd_lens.capture.tracebacks import strip_lens_frames
+from autograd_lens.capture.forward.sources import label_files
+from autograd_lens.capture.forward.tracebacks import strip_lens_frames
 from autograd_lens.jupyter import cells
 
 _HEADER = re.compile(r"\s*%%autograd_lens(?P<options>[ \t][^\n]*)?\r?\n(?P<body>.*)", re.DOTALL)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 import torch
 
-from autograd_lens.backward import jacobian
-from autograd_lens.backward.check_records import Status
-from autograd_lens.backward.differences import Verdict
-from autograd_lens.backward.kernels import Kernel, kernels_of
+from autograd_lens.backward.calling import jacobian
+from autograd_lens.backward.checking.differences import Verdict
+from autograd_lens.backward.checking.records import Status
+from autograd_lens.backward.formulas.kernels import Kernel, kernels_of
 from autograd_lens.graph.numbers import counted
 from autograd_lens.jupyter.protocol import request
 from autograd_lens.render.tensor_pages import tensor_page

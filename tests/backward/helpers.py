@@ -1,9 +1,9 @@
 import torch
 
 import autograd_lens as al
-from autograd_lens.backward.derivatives import describe
-from autograd_lens.capture.arguments import decoded_settings
-from autograd_lens.capture.nodes import walk
+from autograd_lens.backward.formulas.derivatives import describe
+from autograd_lens.capture.backward.arguments import decoded_settings
+from autograd_lens.capture.backward.nodes import walk
 
 
 def derivative_of(grad_fn):

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import autograd_lens as al
-from autograd_lens.backward.check import check_node
+from autograd_lens.backward.checking.check import check_node
 from tests.backward.helpers import custom, normal, traced_node
 
 

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 import torchgen
 
-from autograd_lens.backward import kernels, torch_sources
-from autograd_lens.backward.derivatives_yaml import find_entry
+from autograd_lens.backward.formulas import kernels, torch_sources
+from autograd_lens.backward.formulas.derivatives_yaml import find_entry
 from autograd_lens.errors import UnavailableError
 from tests.backward.helpers import derivative_of
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from autograd_lens.backward import formulas
-from autograd_lens.backward.formula_table import RULES
+from autograd_lens.backward.formulas import equations as formulas
+from autograd_lens.backward.formulas.table import RULES
 from tests.backward.equations import solve
 from tests.backward.helpers import derivative_of, settings_of
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import autograd_lens as al
-from autograd_lens.backward.seeds import ones_for
+from autograd_lens.backward.calling.seeds import ones_for
 
 # No eigenvector has a defined phase, so torch refuses a gradient that depends on it.
 ADAPTERS = {"linalg.eig": lambda outputs: [outputs[0], outputs[1].abs()]}

@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 import autograd_lens as al
-from autograd_lens.capture import bulk, recorder
+from autograd_lens.capture import bulk
+from autograd_lens.capture.forward import recorder
 from tests.real_code.harness import alarms, assert_identical, notes, traced_unchanged
 
 

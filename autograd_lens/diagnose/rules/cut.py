@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 
-from autograd_lens.capture.flow import Value
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Value
 from autograd_lens.diagnose.cut_drafts import Suspect, cut_draft, cut_places
 from autograd_lens.diagnose.cut_wording import wording
 from autograd_lens.diagnose.drafts import Draft, listing, place, value_name

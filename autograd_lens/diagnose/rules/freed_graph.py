@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 
-from autograd_lens.capture.flow import OPTIMIZER_STEP, Leaf
-from autograd_lens.capture.holder import is_second_time_error
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.holder import is_second_time_error
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import OPTIMIZER_STEP, Leaf
 from autograd_lens.diagnose.carried import CARRIED_FIX, carrier, older_graph
 from autograd_lens.diagnose.drafts import Draft, op_name, place, value_name
 from autograd_lens.diagnose.facts import Facts

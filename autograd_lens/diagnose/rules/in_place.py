@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import torch
 
-from autograd_lens.capture.flow import OPTIMIZER_STEP, Memory, Op, Value
-from autograd_lens.capture.holder import conflict_versions
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.holder import conflict_versions
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import OPTIMIZER_STEP, Memory, Op, Value
 from autograd_lens.diagnose.carried import CARRIED_FIX, carrier, older_graph
 from autograd_lens.diagnose.drafts import Draft, op_name, value_name
 from autograd_lens.diagnose.facts import Facts

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.diagnose.changes import PRODUCTS, steps_of
 from autograd_lens.diagnose.drafts import Draft, listing, op_name, place
 from autograd_lens.diagnose.facts import Facts

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import torch
 
-from autograd_lens.capture.flow import OPTIMIZER_STEP, Op, Value
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import OPTIMIZER_STEP, Op, Value
 from autograd_lens.capture.keeping import copies_of, is_whole
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.passes import Pass
 from autograd_lens.diagnose.bad_values import (
     any_bad,
     birth_of,

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from traceback import walk_tb
 
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.passes import Pass
-from autograd_lens.capture.sources import locate
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.sources import locate
 from autograd_lens.diagnose.drafts import Draft, op_name, place
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.rules.wrong_backward import backward_code, return_places

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from autograd_lens.capture.flow import Leaf
+from autograd_lens.capture.forward.flow import Leaf
 from autograd_lens.diagnose.drafts import Draft, listing
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.flow import FREEZES

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from autograd_lens.capture.flow import Leaf, Op, Value
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.diagnose.cut_wording import TRIP_FIX
 from autograd_lens.diagnose.drafts import Draft, built_place, listing, op_name, value_name
 from autograd_lens.diagnose.facts import LEFT_OUT, Facts

@@ -10,11 +10,11 @@ from types import CodeType
 
 from torch.autograd import Function
 
-from autograd_lens.backward.check import check_node
-from autograd_lens.backward.check_records import Check
-from autograd_lens.capture.nodes import LiveNode
+from autograd_lens.backward.checking.check import check_node
+from autograd_lens.backward.checking.records import Check
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.forward.sources import is_library_file, locate
 from autograd_lens.capture.recording import Recording
-from autograd_lens.capture.sources import is_library_file, locate
 from autograd_lens.diagnose.drafts import Draft, place
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.signal import below

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from autograd_lens.capture.flow import Leaf, Op, Value
-from autograd_lens.capture.nodes import LiveNode
-from autograd_lens.capture.passes import Pass
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.diagnose.drafts import Draft, listing
 from autograd_lens.diagnose.draws import is_dropped_by_chance, is_whole_dropout
 from autograd_lens.diagnose.facts import Facts

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, Literal, TypedDict
 
-from autograd_lens.backward.step_records import LeafChange
+from autograd_lens.backward.stepping.records import LeafChange
 from autograd_lens.errors import ArgumentError
 from autograd_lens.graph.records import Edge, Graph, Summary
 from autograd_lens.graph.sizes import joint_size

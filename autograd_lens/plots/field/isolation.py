@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from autograd_lens.capture.scratch import neutral_modes, random_state_restored
+from autograd_lens.backward.scratch import neutral_modes, random_state_restored
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 
 from autograd_lens import ops
-from autograd_lens.capture.scratch import neutral_modes
+from autograd_lens.backward.scratch import neutral_modes
 from autograd_lens.errors import ArgumentError
 from autograd_lens.plots.arguments import flag, one_of, real, whole
 

@@ -1,0 +1,1 @@
+"""Calls one backward node, without changing anything of the user's."""

@@ -1,0 +1,1 @@
+"""Checks a node against finite differences."""

@@ -1,0 +1,226 @@
+"""Sets a node beside finite differences of its forward operation."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import torch
+from torch import Tensor
+
+from autograd_lens.backward.calling.call import Tensors, ones_for, run_node
+from autograd_lens.backward.calling.probes import uneven_like
+from autograd_lens.backward.checking.differences import Differences
+from autograd_lens.backward.checking.forwards import Forward, forwards_of
+from autograd_lens.backward.checking.records import Check, InputCheck
+from autograd_lens.backward.checking.wording import conclude
+from autograd_lens.backward.comparing import dense, same_but_for_rounding
+from autograd_lens.backward.scratch import neutral_modes
+from autograd_lens.capture.backward.arguments import input_names
+from autograd_lens.capture.backward.nodes import LiveNode, walk
+from autograd_lens.errors import LensError, UnavailableError
+
+_MOST_INPUTS = 16
+_MOST_SEARCHED = 2**16
+_FEWEST_PROBES, _MOST_PROBES = 4, 64
+_ELEMENTS_TO_SPEND = 2**22
+"""Probes times the elements that one evaluation reads and writes."""
+
+
+def check_node(live: LiveNode, slots: Collection[int] = ()) -> Check:
+    """Never raises: what cannot be checked is reported as ``unavailable``.
+
+    ``slots`` limits the check to some outputs. A custom backward may rightly ignore one that the
+    loss never uses.
+    """
+    if live.is_leaf:
+        return Check("unavailable", "A leaf computes nothing, so there is nothing to check.")
+    reason = f"The lens cannot tell which operator made {live.name}, so it cannot run it again."
+    with neutral_modes(grad=False):
+        try:
+            for forward in forwards_of(live):
+                try:
+                    return _Comparison(live, forward, slots).result()
+                except _AnotherOperatorError:
+                    continue
+                except Exception as error:  # The user's code, or a kernel without float64.
+                    reason = _reason(error)
+        except Exception as error:
+            reason = _reason(error)
+    return Check("unavailable", reason)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, LensError):
+        return str(error)
+    return f"Running the forward operation again raised {type(error).__name__}: {error}"
+
+
+class _AnotherOperatorError(Exception):
+    """The candidate is a copy or a view that torch made on the way to the node."""
+
+
+class _Comparison:
+    """Builds the node anew from the forward operation, so that both sides have its precision."""
+
+    def __init__(self, live: LiveNode, forward: Forward, slots: Collection[int]) -> None:
+        self._live, self._forward = live, forward
+        if any(x.layout != torch.strided or x.is_meta or x.is_nested for x in forward.inputs):
+            raise UnavailableError("Finite differences need dense tensors with values.")
+        self._leaves = [tensor.detach().requires_grad_() for tensor in forward.inputs]
+        with torch.enable_grad():
+            results = forward.function(self._leaves)
+        name, function = live.grad_fn.name(), live.hand_written
+        if function is not None and live.is_copy_slices:
+            name = function._backward_cls.__name__
+        self._positions = [
+            position
+            for position, result in enumerate(results)
+            if result.grad_fn is not None
+            and result.grad_fn.name() == name
+            and (not slots or result.output_nr in slots)
+        ]
+        if not self._positions:
+            raise _AnotherOperatorError
+        outputs = [results[position] for position in self._positions]
+        self._twin_owner = outputs[0]  # On older torch, a custom node dies with its result.
+        self._twin = walk([outputs[0].grad_fn], {})[0]
+        self._twin.op = live.op if function else None
+        shapes = ([slot and slot.shape for slot in node.expected] for node in (live, self._twin))
+        if function is None and next(shapes) != next(shapes):
+            raise _AnotherOperatorError
+        self._outputs = [dense(output) for output in outputs]
+        self._generator = torch.Generator().manual_seed(0)
+        self._weights = [
+            uneven_like(output, self._generator).where(output.isfinite(), 0)
+            for output in self._outputs
+        ]
+        self._grads: list[Tensor | None] = [None] * len(self._twin.expected)
+        for output, weight in zip(outputs, self._weights, strict=True):
+            self._grads[output.output_nr] = weight
+
+    def result(self) -> Check:
+        again = self._evaluate(self._forward.inputs)
+        if not all(map(same_but_for_rounding, self._outputs, again)):
+            return Check(
+                "random",
+                "The forward operation gives another result each time that it runs, so finite "
+                "differences say nothing about it.",
+            )
+        if not any(weight.any() for weight in self._weights):
+            raise UnavailableError("The forward result has no finite element to differentiate.")
+        sent = run_node(self._twin, self._grads).gradients
+        edges = self._edges_by_input()
+        inputs = tuple(
+            self._compare(position, indices, sent)
+            for position, indices in [*edges.items()][:_MOST_INPUTS]
+        )
+        if not inputs:
+            raise UnavailableError("None of the operation's arguments has finite elements to vary.")
+        return conclude(
+            self._live,
+            inputs,
+            is_random=self._forward.is_random,
+            precision=self._forward.inputs[0].real.dtype,
+            unchecked=len(edges) - len(inputs),
+            made_up=self._forward.made_up,
+            drift=self._drift(sent),
+        )
+
+    def _evaluate(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        results = self._forward.function(inputs)
+        return [dense(results[position]) for position in self._positions]
+
+    def _edges_by_input(self) -> dict[int, list[int]]:
+        positions = {id(leaf): position for position, leaf in enumerate(self._leaves)}
+        edges: dict[int, list[int]] = {}
+        for index, (node, _) in enumerate(self._twin.edges):
+            while node is not None and not node.is_leaf:  # Past the copy that protects the input.
+                node = node.edges[0][0]
+            if (
+                node is not None
+                and id(node.variable) in positions
+                and node.variable.isfinite().any()
+            ):
+                edges.setdefault(positions[id(node.variable)], []).append(index)
+        return edges
+
+    def _compare(self, position: int, indices: list[int], sent: Tensors) -> InputCheck:
+        inputs = list(self._forward.inputs)
+        is_complex = inputs[position].is_complex()
+        parts = [dense(part) for index in indices if (part := sent[index]) is not None]
+        claimed = _real(sum(parts, torch.zeros_like(inputs[position]))).flatten()
+        point = _real(inputs[position])
+
+        def function(varied: Tensor) -> list[Tensor]:
+            inputs[position] = torch.view_as_complex(varied.contiguous()) if is_complex else varied
+            return [_real(output) for output in self._evaluate(inputs)]
+
+        differences = Differences(function, point, [*map(_real, self._weights)], claimed)
+        probed = {at: differences.judge(at) for at in self._choose(claimed, point)}
+        # The search can take dozens of evaluations. In a large node of torch's own, it would only
+        # ever find the nearest kink.
+        worthwhile = self._twin.is_custom or len(claimed) <= _MOST_SEARCHED
+        unsettled = all(verdict != "disagrees" for verdict, _ in probed.values())
+        if len(probed) < len(claimed) and unsettled and worthwhile:
+            suspect = differences.suspect(self._generator)
+            if suspect is not None:
+                probed[suspect] = differences.judge(suspect)
+        chosen = torch.tensor(sorted(probed))
+        axes = (
+            [axis.tolist() for axis in torch.unravel_index(chosen, point.shape)]
+            if point.dim()
+            else []
+        )
+        return InputCheck(
+            indices[0],
+            input_names(self._live)[indices[0]],
+            tuple(point.shape),
+            elements=tuple(zip(*axes, strict=True)) or ((),),
+            analytic=tuple(claimed[chosen].tolist()),
+            numeric=tuple(probed[at][1] for at in sorted(probed)),
+            verdicts=tuple(probed[at][0] for at in sorted(probed)),
+        )
+
+    def _choose(self, claimed: Tensor, point: Tensor) -> set[int]:
+        """All finite elements if they are few; else the largest, some that aren't 0, and any."""
+        work = sum(tensor.numel() for tensor in (*self._forward.inputs, *self._outputs))
+        affordable = _ELEMENTS_TO_SPEND // (work * min(len(self._leaves), _MOST_INPUTS))
+        count = max(_FEWEST_PROBES, min(_MOST_PROBES, affordable))
+        finite = point.isfinite().flatten().nonzero().flatten()
+        if len(finite) <= count:
+            return set(finite.tolist())
+        sizes = claimed[finite].abs()
+        chosen = {int(finite[sizes.argmax()])}
+        for pool in (finite[sizes != 0], finite):
+            if len(pool):
+                share = min(count // 2, count - len(chosen))
+                picks = torch.randint(len(pool), (share,), generator=self._generator)
+                chosen.update(pool[picks].tolist())
+        return chosen
+
+    def _drift(self, rebuilt: Tensors) -> float:
+        """How far the recorded node is from the rebuilt one, relative to the largest gradient."""
+        # These depend on the layout of the input's storage, which a copy doesn't keep.
+        strided = self._live.is_copy_slices or self._live.name.startswith("AsStrided")
+        if strided or self._forward.is_random or self._forward.made_up:
+            return 0.0
+        grads = [
+            None if one is None or grad is None else grad.to(one.dtype)
+            for one, grad in zip(ones_for(self._live), self._grads, strict=True)
+        ]
+        try:
+            recorded = run_node(self._live, grads).gradients
+        except LensError:
+            return 0.0
+        pairs = [
+            (dense(first), dense(second))
+            for first, second in zip(recorded, rebuilt, strict=True)
+            if first is not None and second is not None and first.numel()
+        ]
+        sizes = [float(second.abs().nan_to_num(0, 0, 0).max()) for _, second in pairs]
+        gaps = [float((first - second).abs().nan_to_num(0, 0, 0).max()) for first, second in pairs]
+        return max(gaps) / max(*sizes, 1e-3) if pairs else 0.0
+
+
+def _real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor

@@ -1,0 +1,163 @@
+"""A node's own forward operation, as a function that can be evaluated anywhere.
+
+One call, such as ``cross_entropy``, may make several nodes. So the call is run again while the
+operators inside it are logged, and the one that made the node is taken.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autograd_lens.backward.calling.rebuilt_calls import call_from_saved
+from autograd_lens.backward.calling.rerun import (
+    can_rerun,
+    counterpart,
+    generators_restored,
+    kept_inputs,
+    rerun,
+)
+from autograd_lens.backward.scratch import random_state_restored
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.forward.flow import Op
+from autograd_lens.capture.forward.operator_log import (
+    ForwardCall,
+    ForwardLog,
+    map_tensors,
+    tensors_in,
+)
+from autograd_lens.errors import UnavailableError
+
+Conversion = Callable[[Tensor], Tensor]
+_HALVES = {torch.float16, torch.bfloat16}
+
+
+@dataclass(frozen=True, slots=True)
+class Forward:
+    function: Callable[[Sequence[Tensor]], list[Tensor]]
+    """Leaves its arguments as they are, and draws the same random numbers every time."""
+    inputs: list[Tensor]
+    """The recorded values of the arguments that take a gradient."""
+    is_random: bool
+    made_up: tuple[str, ...] = ()
+    """The arguments whose real values the lens doesn't have."""
+
+
+def forwards_of(live: LiveNode) -> Iterator[Forward]:
+    """Candidates for the operation that made a node, the most faithful first."""
+    try:
+        yield from _recorded(live)
+    except UnavailableError:
+        rebuilt = call_from_saved(live)
+        if rebuilt is None:
+            raise
+        call, differentiable, made_up = rebuilt
+        forward = _of_operator(ForwardCall(call, differentiable, None, 0, {}, False), _widened)
+        with ForwardLog(copies=False) as log:
+            forward.function(forward.inputs)
+        yield replace(forward, is_random=log.drew, made_up=tuple(made_up))
+
+
+def _recorded(live: LiveNode) -> Iterator[Forward]:
+    op = live.op
+    if op is None or not can_rerun(op):
+        raise UnavailableError(_unseen(live))
+    if op.is_function:
+        if not live.is_retainable:
+            raise UnavailableError("Compiled code cannot be run in float64. Check it uncompiled.")
+        yield from _of_function(op)
+        return
+    with ForwardLog(copies=True) as log:
+        again = rerun(op)
+    # CopySlices is made just after its write has run. Other nodes are made just before their
+    # operator runs, but one that writes may then clone its input, which makes a node too.
+    sequence = LiveNode(counterpart(live, again)).sequence - live.is_copy_slices
+    for late in (0, 1):
+        for each in reversed(log.calls):
+            if each.sequence == sequence + late and (not late or each.call.written):
+                for convert in _precisions(tensor.dtype for tensor in each.differentiable):
+                    yield _of_operator(each, convert)
+
+
+def _unseen(live: LiveNode) -> str:
+    if live.op is None:
+        return (
+            f"The lens did not see the forward operation of {live.name}, and the node saves too "
+            "little to rebuild it. Put the forward pass inside al.trace() or %%autograd_lens."
+        )
+    return f"{live.name} was made by a backward pass, and saves too little to rebuild its forward."
+
+
+def _precisions(dtypes: Iterable[torch.dtype]) -> list[Conversion]:
+    """float64, then float32: some kernels lack float64, and a Function may hold float32 tensors."""
+    is_single = any(dtype in (torch.float32, torch.complex64) for dtype in dtypes)
+    return [_widened, lambda tensor: tensor] if is_single else [_widened]
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    if tensor.is_complex():
+        return tensor.to(torch.complex128)
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def _of_operator(logged: ForwardCall, convert: Conversion) -> Forward:
+    call = logged.call
+    devices = {tensor.device for tensor in logged.differentiable}
+
+    def retyped(argument: Any) -> Any:
+        is_dtype = isinstance(argument, torch.dtype)
+        return convert(torch.empty(0, dtype=argument)).dtype if is_dtype else argument
+
+    def function(inputs: Sequence[Tensor]) -> list[Tensor]:
+        given = dict(zip(map(id, logged.differentiable), inputs, strict=True))
+        args, kwargs = map_tensors(
+            lambda tensor: convert(given.get(id(tensor), tensor)).clone(), (call.args, call.kwargs)
+        )
+        args = [retyped(each) for each in args]
+        kwargs = {name: retyped(each) for name, each in kwargs.items()}
+        first = next(iter(args), None)
+        if logged.view is not None:
+            args[0] = logged.view.view_of(args[0])
+        with (
+            random_state_restored(devices, logged.random_state),
+            generators_restored([*args, *kwargs.values()]),
+        ):
+            result: Any = call.operator(*args, **kwargs)
+        return tensors_in(first if result is None or logged.view is not None else result)
+
+    return Forward(function, [*map(convert, logged.differentiable)], logged.follows_a_draw)
+
+
+def _of_function(op: Op) -> Iterator[Forward]:
+    kept = dict(zip(op.inputs, (tensor.detach() for tensor in kept_inputs(op)), strict=True))
+    varied = [value for value in kept if value.requires_grad]
+    with ForwardLog(copies=False) as log:
+        rerun(op)
+    for convert in _precisions(value.dtype for value in varied):
+        tensors = {value: convert(tensor) for value, tensor in kept.items()}
+
+        def function(
+            inputs: Sequence[Tensor], tensors: dict[Any, Tensor] = tensors
+        ) -> list[Tensor]:
+            given = tensors | dict(zip(varied, inputs, strict=True))
+            return rerun(op, [given[value] for value in op.inputs], plainly=True).outputs
+
+        inputs = [tensors[value] for value in varied]
+        if log.dtypes & _HALVES and _rounds_to_half(function, inputs):
+            raise UnavailableError(
+                "The forward rounds to half precision inside, too coarse for finite differences."
+            )
+        yield Forward(function, inputs, log.drew)
+
+
+def _rounds_to_half(function: Callable[[Sequence[Tensor]], Any], inputs: list[Tensor]) -> bool:
+    try:
+        with ForwardLog(copies=False) as log:
+            function(inputs)
+    except RuntimeError:  # It does not run in this precision, which the check will find out.
+        return False
+    return bool(log.dtypes & _HALVES)

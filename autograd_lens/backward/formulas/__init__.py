@@ -1,0 +1,1 @@
+"""Says what a node computes, as mathematics and as code."""

@@ -1,0 +1,1 @@
+"""Walks a backward pass one node at a time."""

@@ -1,0 +1,1 @@
+"""Records backward passes: the nodes, their gradients and their saved tensors."""

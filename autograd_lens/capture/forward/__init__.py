@@ -1,0 +1,1 @@
+"""Records the forward pass: each call, its values and its place in the source."""

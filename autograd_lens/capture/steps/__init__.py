@@ -1,0 +1,1 @@
+"""Records a training loop step by step."""
