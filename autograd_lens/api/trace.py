@@ -6,20 +6,21 @@ import difflib
 import os
 import sys
 from collections.abc import Mapping
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from torch import Tensor
 
 from autograd_lens.api.analysis import Analysis
 from autograd_lens.api.node import Node
+from autograd_lens.api.state import Results, TraceState
 from autograd_lens.capture.forward.tracebacks import strip_lens_frames
 from autograd_lens.capture.recording import Recording
-from autograd_lens.capture.session import Session
 from autograd_lens.diagnose import reach
-from autograd_lens.errors import ArgumentError, NotFoundError, UnavailableError
+from autograd_lens.errors import ArgumentError, NotFoundError
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.records import Graph
+from autograd_lens.graph.verdict import Verdict
 from autograd_lens.render.text import report
 
 if TYPE_CHECKING:
@@ -36,22 +37,11 @@ class Trace:
         """The node that is selected in the widget."""
         self.last_result: tuple[Tensor | None, ...] | None = None
         """What the widget's Call button last returned."""
-        self._variables = variables
-        self._result: Any = None
-        self._session: Session | None = None
-        self._opener: FrameType | None = None
-        self._unanalysed: Recording | None = None
-        self._analysis: Analysis | None = None
-        self._records: tuple[Graph, list[Finding]] | None = None
-        self._stored: dict[int, dict[str, Any]] | None = None
+        self._state = TraceState(variables)
         self._nodes: dict[int, Node] = {}
 
     def __enter__(self) -> Self:
-        if self._session or self._unanalysed or self._analysis or self._records:
-            raise ArgumentError("A Trace records one block. Call al.trace() again for another.")
-        self._opener = sys._getframe(1) if self._variables is None else None
-        self._session = Session(self._opener)
-        self._session.start()
+        self._state.start(sys._getframe(1))
         return self
 
     def __exit__(
@@ -60,28 +50,25 @@ class Trace:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        session, opener, self._session, self._opener = self._session, self._opener, None, None
-        assert session is not None
-        session.stop()
+        self._state.stop(error)
+        self.error = error
         if error is not None:
             strip_lens_frames(error)
-        variables = self._variables or {}
-        if opener is not None:
-            own = dict(opener.f_locals)
-            variables = own | {k: v for k, v in opener.f_globals.items() if k not in own}
-        self.error = error
-        self._unanalysed = session.finish(dict(variables), self._result, error)
-        self._variables = self._result = None
 
     @property
     def nodes(self) -> list[Node]:
         """The backward nodes, in the order in which the forward pass made them."""
-        return [self._node(each.id) for each in self._graph.nodes if each.kind == "backward"]
+        return [self._node(each.id) for each in self._state.graph.nodes if each.kind == "backward"]
 
     @property
     def findings(self) -> list[Finding]:
         """What is wrong with the gradients, most likely cause first, and then the notes."""
-        return list(self._records[1] if self._records else self._open().findings)
+        return list(self._state.findings)
+
+    @property
+    def verdict(self) -> Verdict:
+        """``passed``, ``failed`` or ``inconclusive``, with the checks behind it."""
+        return self._state.verdict
 
     def node(self, key: Tensor | Node | int | str) -> Node:
         """The node of a tensor, or the node with an id, a grad_fn's name or a tensor's name."""
@@ -95,33 +82,39 @@ class Trace:
             return self._node_named(key)
         if not isinstance(key, int) or isinstance(key, bool):
             raise ArgumentError(f"Pass a tensor, an id or a name, not a {type(key).__name__}.")
-        count = len(self._graph.nodes)
+        count = len(self._state.graph.nodes)
         if not 0 <= key < count:
             raise NotFoundError(f"There is no node {key}: this trace has {count}, counted from 0.")
         return self._node(key)
 
     def why(self, key: Tensor | Node | int | str) -> str:
         """Whether the gradient reaches a tensor, and if not, why."""
-        if isinstance(key, Tensor) and self._open().description.id_of(key) is None:
-            return self._open().diagnosis.why(key)
-        return reach.why(self._graph, self.findings, self.node(key).id)
+        if isinstance(key, Tensor) and self._state.analysis.description.id_of(key) is None:
+            return self._state.analysis.diagnosis.why(key)
+        return reach.why(self._state.graph, self.findings, self.node(key).id)
 
     def verify(self) -> list[Finding]:
         """Check custom Functions against finite differences, which runs their code again.
 
         What disagrees joins ``findings``, which is returned.
         """
-        self._open().verify()
+        self._state.analysis.verify()
         return self.findings
 
     def report(self) -> str:
         """The findings as text."""
-        return report(self._graph, self.findings, self._verdict())
+        return report(self._state.graph, self.findings, self._verdict())
 
     def assert_gradients_flow(self) -> None:
         """Raise AssertionError with the report, unless gradients flowed with no warning."""
         __tracebackhide__ = True
-        if not self._is_healthy():
+        graph = self._state.graph
+        if not (
+            not graph.error
+            and all(each.severity == "note" for each in self.findings)
+            and any(any(record.incoming) for record in graph.nodes)
+            and not reach.is_undecided(graph, self.findings)
+        ):
             raise AssertionError(self.report())
 
     def stepper(self, root: Tensor | Node | int | str | None = None) -> Stepper:
@@ -135,7 +128,7 @@ class Trace:
         from autograd_lens.graph.folding import fold
         from autograd_lens.render.dot import to_dot
 
-        return to_dot(fold(self._graph, self.findings))
+        return to_dot(fold(self._state.graph, self.findings))
 
     def save(self, path: str | os.PathLike[str], *, values: bool = False) -> None:
         """Write a .dot, .svg, .png, .html or .json file. Tensors' values only with ``values``."""
@@ -151,85 +144,53 @@ class Trace:
 
     def close(self) -> None:
         """Free the kept tensors. The graph and the findings stay readable."""
-        if self._records is None:
-            analysis = self._open()
-            self._records = (analysis.description.graph, analysis.findings)
-            self._analysis = self.last_result = None
-            analysis.recording.release()
+        self._state.close()
+        self.last_result = None
 
     def __repr__(self) -> str:
-        if self._unanalysed or self._analysis or self._records:
-            return f"<Trace of {len(self.nodes)} nodes. {self._verdict()}>"
-        return "<Trace, recording>" if self._session else "<Trace, not started>"
+        if self._state.has_ended:
+            return f"<Trace of {len(self.nodes)} nodes. {self.verdict}>"
+        return "<Trace, recording>" if self._state.stage else "<Trace, not started>"
 
     def __str__(self) -> str:
-        return self.report() if self._unanalysed or self._analysis or self._records else repr(self)
+        return self.report() if self._state.has_ended else repr(self)
 
     def _ipython_display_(self) -> None:
         self.show()
 
     @classmethod
     def _recorded(cls, recording: Recording) -> Self:
-        trace = cls()
-        trace._unanalysed = recording
-        return trace
+        return ended_trace(recording)  # type: ignore[return-value]
 
     @classmethod
     def _loaded(
         cls, graph: Graph, findings: list[Finding], saved: dict[int, dict[str, Any]]
     ) -> Self:
-        trace = cls()
-        trace._records, trace._stored = (graph, findings), saved
-        return trace
+        return ended_trace(Results(graph, findings, reach.verdict_of(graph, findings), saved))  # type: ignore[return-value]
 
-    @property
-    def _graph(self) -> Graph:
-        return self._records[0] if self._records else self._open().description.graph
-
-    @property
-    def _recording(self) -> Recording | None:
-        return None if self._records else self._open().recording
+    _graph = property(lambda self: self._state.graph)
+    _recording = property(lambda self: self._state.graph and self._state.recording)
+    _unanalysed = property(lambda self: self._state.recording)
+    _stored = property(lambda self: self._state.saved)
+    _result = property(None, lambda self, value: setattr(self._state, "result", value))
 
     def _discard(self) -> None:
-        """``close``, without first analysing a trace that nobody has looked at."""
-        if self._unanalysed is None:
-            self.close()
-            return
-        self._unanalysed.release()
-        self._unanalysed = None
-        self._records = (Graph(notes=["This trace was freed when its cell ran again."]), [])
+        self._state.discard()
+        self.last_result = None
 
     def _verdict(self) -> str:
-        return reach.verdict(self._graph, self.findings)
-
-    def _is_healthy(self) -> bool:
-        graph = self._graph
-        return (
-            not graph.error
-            and all(each.severity == "note" for each in self.findings)
-            and any(any(record.incoming) for record in graph.nodes)
-            and not reach.is_undecided(graph, self.findings)
-        )
+        return self.verdict.headline
 
     def _open(self) -> Analysis:
-        if self._unanalysed is not None:
-            self._analysis, self._unanalysed = Analysis(self._unanalysed), None
-        if self._analysis is not None:
-            return self._analysis
-        if self._records is None:
-            raise UnavailableError(
-                "This trace has not ended. Use it after its block: `with al.trace() as t: ...`."
-            )
-        state = "closed" if self._stored is None else "loaded from a file, and is read-only"
-        raise UnavailableError(f"This trace was {state}: it has no live tensors. Trace again.")
+        return self._state.analysis
 
     def _node(self, id: int) -> Node:
         if id not in self._nodes:
-            self._nodes[id] = Node(self, self._graph.nodes[id])
+            self._nodes[id] = Node(self, self._state.graph.nodes[id])
         return self._nodes[id]
 
     def _node_of_tensor(self, tensor: Tensor) -> Node:
-        found = self._open().description.id_of(tensor)
+        found = self._state.analysis.description.id_of(tensor)
         if found is None:
             reason = "is not in the traced graph" if tensor.requires_grad else "needs no gradient"
             raise NotFoundError(
@@ -240,7 +201,7 @@ class Trace:
 
     def _node_named(self, name: str) -> Node:
         ids: dict[str, list[int]] = {}
-        for record in self._graph.nodes:
+        for record in self._state.graph.nodes:
             names = {record.name, *(each.name for each in record.outputs if each and each.name)}
             for each in names:
                 ids.setdefault(each, []).append(record.id)
@@ -255,3 +216,10 @@ class Trace:
         close = difflib.get_close_matches(name, ids, n=3, cutoff=0.4)
         hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else "See `nodes`."
         raise NotFoundError(f"No node or tensor is called {name!r}. {hint}")
+
+
+def ended_trace(contents: Recording | Results) -> Trace:
+    """A trace of a graph that already existed, or of a file."""
+    trace = Trace()
+    trace._state.stage = contents
+    return trace

@@ -7,8 +7,17 @@ from collections import Counter
 from autograd_lens.diagnose.drafts import UNCHECKED, join_names
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.records import Graph, NodeRecord
+from autograd_lens.graph.verdict import Status, Verdict, VerdictCheck
 
 _SENDS_NONE = "sends no gradient this way: it has none, or the pass was asked for other tensors"
+
+
+def verdict_of(graph: Graph, findings: list[Finding]) -> Verdict:
+    line = verdict(graph, findings)
+    failed = any(each.severity != "note" for each in findings)
+    status: Status = "failed" if failed else "passed" if line[:7] == "Healthy" else "inconclusive"
+    unchecked = any(note.startswith(UNCHECKED) for note in graph.notes)
+    return Verdict(status, line, [VerdictCheck("gradient flow", status, line)], unchecked)
 
 
 def verdict(graph: Graph, findings: list[Finding]) -> str:

@@ -20,6 +20,9 @@ Kind = Literal[
     "vanishing",
     "exploding",
     "wrong-backward",
+    "update",
+    "loss",
+    "sync",
 ]
 
 
@@ -49,3 +52,9 @@ class Finding:
     """The nodes that the cause affects: a cut-off branch, or a stretch of the graph."""
     inferred: bool = False
     """True where the lens could not watch the cause and concluded it from its effects."""
+    step: int | None = None
+    """The step of the training loop in which it was seen, counted from 0."""
+    ranks: list[int] = field(default_factory=list)
+    """The processes of a distributed job in which it was seen."""
+    evidence: list[str] = field(default_factory=list)
+    """What the lens measured, in sentences."""
