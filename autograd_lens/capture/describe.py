@@ -123,6 +123,7 @@ class Description:
         last = None if index is None else self._recording.passes[index]
         if last is not None:
             record.incoming = _summaries(last.incoming.get(box, ()))
+            record.step = last.step
             record.seconds = last.seconds.get(box)
         if box.is_leaf:
             self._describe_leaf(record, box)

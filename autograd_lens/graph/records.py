@@ -8,11 +8,20 @@ from typing import Literal
 NodeKind = Literal["backward", "leaf", "untracked"]
 PassKind = Literal["backward", "grad", "lens"]
 GradientState = Literal["ok", "zero", "non-finite", "none"]
+BlindSpotKind = Literal[
+    "incomplete",
+    "untraced-forward",
+    "reentrant",
+    "compiled",
+    "jit-trace",
+    "transform",
+    "unreadable",
+]
 
 
 @dataclass(frozen=True, slots=True)
-class Location:
-    """A line of the user's code."""
+class CodeLine:
+    """A line of a file or of a notebook cell."""
 
     file: str
     line: int
@@ -24,6 +33,45 @@ class Location:
 
     def __str__(self) -> str:
         return f"{self.label or self.file}, line {self.line}"
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Where an expression lies. Lines count from 1, and columns in characters from 0.
+
+    Columns refer to the line with its indentation, as in ``Graph.sources``. The end is exclusive.
+    """
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+
+@dataclass(frozen=True, slots=True)
+class Location(CodeLine):
+    """The line that made a call. Two calls on one line have equal locations."""
+
+    expression: str = field(default="", kw_only=True, compare=False)
+    """The source of this very call, such as ``probs.log()``, on one line. Empty if unknown."""
+    span: Span | None = field(default=None, kw_only=True, compare=False)
+    user_line: CodeLine | None = field(default=None, kw_only=True)
+    """For a line inside a library, the user's line that led there, such as ``trainer.train()``."""
+
+    def __str__(self) -> str:
+        return CodeLine.__str__(self) + (f" (from {self.user_line})" if self.user_line else "")
+
+
+@dataclass(frozen=True, slots=True)
+class BlindSpot:
+    """Something that ran where the lens could not see it."""
+
+    kind: BlindSpotKind
+    reason: str
+    """What is missing, as a sentence."""
+    remedy: str = ""
+    """How to see it, as a sentence. Empty if there is no way."""
+    location: Location | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +179,8 @@ class NodeRecord:
     saved_bytes: int = 0
     note: str = ""
     """What the lens cannot show about this node, as a sentence."""
+    step: int = 0
+    """The step of the pass that its gradients come from; without one, that of its forward call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,3 +219,7 @@ class Graph:
     """What the lens could not record, as sentences."""
     error: str = ""
     """The exception that the traced code raised, as ``Type: message``."""
+    blind_spots: list[BlindSpot] = field(default_factory=list)
+    rank: int | None = None
+    """The process's rank in ``torch.distributed``. None outside a distributed job."""
+    world_size: int = 1

@@ -5,16 +5,18 @@ from __future__ import annotations
 import dis
 import linecache
 import os
+import re
 import site
 import sysconfig
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType, FrameType
 
 import torch
 
-from autograd_lens.graph.records import Location
+from autograd_lens.graph.records import Location, Span
 
 PACKAGE_FOLDER = f"{Path(os.path.abspath(__file__)).parents[2]}{os.sep}"
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -32,6 +34,7 @@ _LIBRARY_FOLDERS = (
     ),
 )
 _STORES = frozenset({"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF"})
+_BREAK_AT_BRACKET = re.compile(r"(?<=[(\[{])\n|,?\n(?=[)\]}.])")
 _labeller: Callable[[str], str | None] | None = None
 
 
@@ -77,7 +80,25 @@ class Site:
     def location(self) -> Location:
         if self._location is None:
             self._location = locate(self.code.co_filename, self.line, self.code.co_name)
+            if self.offset >= 0:
+                self._location = _with_expression(self._location, self.span)
         return self._location
+
+
+def _with_expression(location: Location, position: tuple[int | None, ...]) -> Location:
+    first, last, start, end = position
+    if first is None or last is None or start is None or end is None:
+        return location
+    # Code objects count columns in bytes of UTF-8.
+    lines = [each.encode() for each in linecache.getlines(location.file)[first - 1 : last]]
+    if len(lines) != last - first + 1:
+        return location
+    lines[-1] = lines[-1][:end]
+    column, end_column = (len(x.decode(errors="ignore")) for x in (lines[0][:start], lines[-1]))
+    lines[0] = lines[0][start:]
+    text = "\n".join(each.decode(errors="ignore").strip() for each in lines)
+    text = _BREAK_AT_BRACKET.sub("", text).replace("\n", " ")
+    return replace(location, expression=text, span=Span(first, column, last, end_column))
 
 
 @lru_cache(maxsize=64)

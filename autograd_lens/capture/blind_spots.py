@@ -1,0 +1,48 @@
+"""What the lens cannot see, and what the user can do about it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from autograd_lens.graph.records import BlindSpot, Location
+
+UNTRACED_FORWARD = BlindSpot(
+    "untraced-forward",
+    "The forward pass was not traced, so what autograd did not record is unknown.",
+    "Run it inside `with al.trace()` or a %%autograd_lens cell.",
+)
+REENTRANT = BlindSpot(
+    "reentrant",
+    "A reentrant checkpoint hides the parameters inside it, so the gradients that it sends them "
+    "are left out.",
+    "Trace the forward pass to see them.",
+)
+UNREADABLE_VALUES = BlindSpot(
+    "unreadable",
+    "Some gradients are not shown: the lens cannot read meta, fake, nested or batched tensors, "
+    "those whose storage is freed, or subclasses with a __torch_dispatch__ of their own.",
+)
+BATCHED_GRADIENTS = BlindSpot(
+    "unreadable", "The gradients of autograd.grad(is_grads_batched=True) are not shown."
+)
+TRANSFORM = BlindSpot(
+    "transform",
+    "The inside of a torch.func transform or of torch.jit.trace is not recorded: "
+    "its nodes have no source lines.",
+)
+_COMPILED = BlindSpot(
+    "compiled",
+    "The inside of code run by torch.compile is not recorded: each call is one step.",
+    'Trace with compiled="eager" to see its lines and nodes.',
+)
+
+
+def compiled(location: Location | None) -> BlindSpot:
+    return replace(_COMPILED, location=location)
+
+
+def incomplete(reason: str) -> BlindSpot:
+    """Recording stopped early. ``reason`` is a sentence."""
+    return BlindSpot(
+        "incomplete", f"{reason} Your code ran on unchanged, but the trace is incomplete."
+    )
