@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
@@ -18,6 +19,10 @@ VERSION = 1
 LARGEST_FILE = 256 * 10**6
 
 _SAVE_AGAIN = 'Save the trace again with t.save("trace.json").'
+_PARSED_UNSEEN = 10**6
+"""Parsing takes 15 times a file's size in memory, so a larger file must show that it is ours."""
+_MARK = re.compile(rb'"format"\s*:\s*"%b"' % FORMAT.encode())
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([{\[])|([}\]])')
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,10 +99,11 @@ def compact_json(value: object) -> str:
 
 
 def loads(contents: bytes, name: str) -> StoredTrace:
-    document = _parse(contents, name)
+    worth_parsing = len(contents) <= _PARSED_UNSEEN or _has_mark(contents)
+    document = _parse(contents, name) if worth_parsing else None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ArgumentError(
-            f"{name} is JSON, but not a trace saved by autograd_lens. "
+            f"{name} is not a trace saved by autograd_lens. "
             'Open a file that t.save("trace.json") wrote.'
         )
     try:
@@ -112,6 +118,20 @@ def loads(contents: bytes, name: str) -> StoredTrace:
 
 def damaged(name: str, problem: str) -> ArgumentError:
     return ArgumentError(f"{name} is damaged: {problem}. {_SAVE_AGAIN}")
+
+
+def _has_mark(contents: bytes) -> bool:
+    """Whether the outermost object has our ``format``. It builds none of the file's objects."""
+    if not (encoding := json.detect_encoding(contents)).startswith("utf-8"):
+        contents = contents.decode(encoding, "replace").encode()
+    if not _MARK.search(contents):
+        return False
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(contents):
+        if depth == 1 and _MARK.match(contents, token.start()):
+            return True
+        depth += bool(token[1]) - bool(token[2])
+    return False
 
 
 def _parse(contents: bytes, name: str) -> Any:

@@ -75,6 +75,8 @@ def reader(hint: Any, references: Mapping[type, Convert]) -> Convert:
         (present,) = set(arguments) - {type(None)}
         read = reader(present, references)
         return lambda value: None if value is None else read(value)
+    if origin is tuple and arguments[-1] is not Ellipsis:
+        return _fixed_tuple_reader([reader(each, references) for each in arguments])
     if origin in (list, tuple):
         read = reader(arguments[0], references)
         return lambda value: origin(
@@ -86,6 +88,15 @@ def reader(hint: Any, references: Mapping[type, Convert]) -> Convert:
             key(name): _at(name, read, item) for name, item in _expect(value, dict).items()
         }
     return _record_reader(hint, references)
+
+
+def _fixed_tuple_reader(readers: list[Convert]) -> Convert:
+    def read(value: Any) -> tuple[Any, ...]:
+        if len(_expect(value, list)) != len(readers):
+            raise FieldError(f"should have {len(readers)} entries, but has {len(value)}")
+        return tuple(_at(index, readers[index], item) for index, item in enumerate(value))
+
+    return read
 
 
 def _record_reader(record: Any, references: Mapping[type, Convert]) -> Convert:

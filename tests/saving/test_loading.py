@@ -4,12 +4,13 @@ import json
 import math
 import pickle
 import random
+import tracemalloc
 
 import pytest
 
 import autograd_lens as al
 from autograd_lens.api.saving import export_bytes
-from autograd_lens.graph.storage import LARGEST_FILE
+from autograd_lens.graph.storage import LARGEST_FILE, loads
 from tests.saving.samples import VERSION_1
 
 TEXT = VERSION_1.read_text(encoding="utf-8")
@@ -90,6 +91,31 @@ def test_a_bad_file_gets_a_clear_message(load, contents, message):
     with pytest.raises(al.LensError, match=message) as raised:
         load(contents)
     assert "trace.json" in str(raised.value)
+
+
+ROWS = "[" + '{"id":1,"bbox":[1.5,2.5]},' * 50_000 + "1]"
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [ROWS, f'{{"rows": {ROWS}}}', f'{{"by": {{"}}": 1, "format": "autograd-lens"}}, "x": {ROWS}}}'],
+    ids=["list", "object", "nested mark"],
+)
+def test_a_large_foreign_file_is_refused_without_being_parsed(contents):
+    contents = contents.encode()
+    tracemalloc.start()
+    try:
+        with pytest.raises(al.LensError, match="not a trace"):
+            loads(contents, "rows.json")
+        assert tracemalloc.get_traced_memory()[1] < len(contents)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_large_trace_opens_wherever_its_format_stands(load, encoding):
+    document = {"added": ['"}]\\', json.loads(ROWS)]} | json.loads(TEXT)
+    assert load(json.dumps(document).encode(encoding)).report() == al.load(VERSION_1).report()
 
 
 def test_a_cycle_is_refused(load):
