@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from autograd_lens.api.state import state_of
 from autograd_lens.backward.calling.call import Tensors, call_node, ones_for
 from autograd_lens.backward.calling.contents import saved_contents
 from autograd_lens.backward.replay import gradients_of
 from autograd_lens.backward.scratch import value_then
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.forward.flow import Op
+from autograd_lens.capture.interrupts import InterruptGuard
 from autograd_lens.errors import UnavailableError
 from autograd_lens.graph.records import Edge, Location, NodeRecord
 
@@ -50,12 +52,31 @@ class Node:
         return self._record.location
 
     @property
+    def module(self) -> str:
+        """The path of the module that made the node or holds the leaf, such as ``net.blocks.0``."""
+        return self._record.module
+
+    @property
+    def step(self) -> int:
+        """The round of the training loop that the node's gradients come from, counted from 0."""
+        return self._record.step
+
+    @property
+    def value(self) -> Tensor | Tensors:
+        """A copy of the forward result as it was then. A tuple if the operation has several."""
+        outputs = self._record.outputs
+        if len(outputs) == 1:
+            return value_of(self)
+        return tuple(value_of(self, slot) if each else None for slot, each in enumerate(outputs))
+
+    @property
+    @InterruptGuard()
     def saved(self) -> dict[str, Any]:
         """Copies of the tensors, and the settings, that the forward pass left for this node."""
-        stored = self._trace._stored
+        stored = state_of(self._trace).saved
         if stored is not None:
             return dict(stored.get(self.id, {}))
-        return {} if self._record.kind == "untracked" else saved_contents(self._live)
+        return {} if self._record.kind == "untracked" else saved_contents(live_node_of(self))
 
     @property
     def incoming(self) -> Tensors:
@@ -72,70 +93,97 @@ class Node:
         """The formula for each input, and where torch keeps it."""
         from autograd_lens.backward.formulas.derivatives import describe
 
-        return describe(self._live)
+        return describe(live_node_of(self))
 
+    @InterruptGuard()
     def call(self, *grads: Tensor | None, create_graph: bool = False) -> Tensors:
         """Run the node, and return what the engine would pass along each of its edges.
 
         Takes one gradient for each output of the forward operation (default: ones). It uses the
         values of the time of the traced backward pass, runs no hooks and never writes ``.grad``.
         """
-        live = self._live
+        live = live_node_of(self)
         return call_node(live, grads or ones_for(live), create_graph)
 
+    @InterruptGuard()
     def code(self) -> Code:
         """The source of a Python function made of the operators that this node runs."""
         from autograd_lens.backward.formulas.code import node_code
 
-        return node_code(self._live)
+        return node_code(live_node_of(self))
 
+    @InterruptGuard()
     def check(self) -> Check:
         """Compare the node with finite differences of its forward operation, in float64."""
         from autograd_lens.backward.checking.check import check_node
 
         used = [slot for slot, each in enumerate(self._record.incoming) if each is not None]
-        return check_node(self._live, used)
+        return check_node(live_node_of(self), used)
 
+    @InterruptGuard()
     def jacobian(self, input: int | None = None, output: int = 0) -> Tensor:
         """d output / d input, with the output's axes first. By default, of the first live input."""
         from autograd_lens.backward.calling.jacobian import jacobian
 
-        return jacobian(self._live, input, output)
+        return jacobian(live_node_of(self), input, output)
 
+    @InterruptGuard()
     def touches(self, element: int | Sequence[int] = (), output: int = 0) -> Tensors:
         """For each input, a mask of the elements that one output element sends gradient to."""
         from autograd_lens.backward.calling.jacobian import touches
 
-        return touches(self._live, element, output)
+        return touches(live_node_of(self), element, output)
 
     def __repr__(self) -> str:
         place = f" at {self.location}" if self.location else ""
         return f"<Node {self.id}: {self.name}{place}>"
 
-    @property
-    def _live(self) -> LiveNode:
-        box = self._trace._open().description.boxes[self.id]
-        if isinstance(box, Op):
-            raise UnavailableError(
-                f"Autograd did not record {self.name}, so it has no backward node to run."
-            )
-        return box
+    _live = property(lambda self: live_node_of(self))
 
     def _value(self, slot: int = 0) -> Tensor:
-        box = self._trace._open().description.boxes[self.id]
-        value = (dict(enumerate(box.outputs)) if isinstance(box, Op) else box.values or {}).get(
-            slot
-        )
-        if value is None:
-            raise UnavailableError(
-                f"The lens did not see the result of {self.name}: it was made inside one of "
-                "torch's functions, or outside the trace."
-            )
-        return value_then(value).clone()
+        return value_of(self, slot)
 
+    @InterruptGuard()
     def _gradients(self, side: int) -> Tensors:
-        passes = self._trace._open().recording.passes
+        passes = state_of(self._trace).analysis.recording.passes
         if self._record.backward_pass is None:
             return ()
-        found = gradients_of(passes[self._record.backward_pass], self._live)[side]
+        found = gradients_of(passes[self._record.backward_pass], live_node_of(self))[side]
         return tuple(None if each is None else each.clone() for each in found)
+
+
+# The internal interface to a Node, for the widget and the rest of the package.
+
+
+def trace_of(node: Node) -> Trace:
+    return node._trace
+
+
+def record_of(node: Node) -> NodeRecord:
+    return node._record
+
+
+def live_node_of(node: Node) -> LiveNode:
+    box = _box_of(node)
+    if isinstance(box, Op):
+        raise UnavailableError(
+            f"Autograd did not record {node.name}, so it has no backward node to run."
+        )
+    return box
+
+
+@InterruptGuard()
+def value_of(node: Node, slot: int = 0) -> Tensor:
+    """A copy of one forward result."""
+    box = _box_of(node)
+    value = (dict(enumerate(box.outputs)) if isinstance(box, Op) else box.values or {}).get(slot)
+    if value is None:
+        raise UnavailableError(
+            f"The lens did not see the result of {node.name}: it was made inside one of "
+            "torch's functions, or outside the trace."
+        )
+    return value_then(value).clone()
+
+
+def _box_of(node: Node) -> LiveNode | Op:
+    return state_of(node._trace).analysis.description.boxes[node.id]

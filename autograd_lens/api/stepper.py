@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from torch import Tensor
 
-from autograd_lens.api.node import Node
+from autograd_lens.api.node import Node, live_node_of, record_of
+from autograd_lens.api.state import state_of
+from autograd_lens.api.stepper_state import StepperState
 from autograd_lens.backward.calling.probes import as_gradient
 from autograd_lens.backward.ordering import Start
 from autograd_lens.backward.replay import starts_of
 from autograd_lens.backward.stepping import wording as step_wording
-from autograd_lens.backward.stepping.hook_effects import HookEffects
-from autograd_lens.backward.stepping.leaf_changes import RealRun
-from autograd_lens.backward.stepping.records import Arrival, EdgeStep, Edit, LeafChange, State
-from autograd_lens.backward.stepping.stepped_pass import SteppedPass, identity_route
+from autograd_lens.backward.stepping.records import Arrival, Edit, LeafChange, State
+from autograd_lens.backward.stepping.stepped_pass import identity_route
 from autograd_lens.capture.backward.nodes import LiveNode, gradient_edge
 from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.interrupts import InterruptGuard
 from autograd_lens.errors import ArgumentError, UnavailableError
 
 if TYPE_CHECKING:
@@ -30,14 +31,12 @@ Key: TypeAlias = Tensor | Node | int | str
 class Stepper:
     """Runs the nodes in the engine's order. It runs no hooks and never writes ``.grad``."""
 
+    @InterruptGuard()
     def __init__(self, trace: Trace, root: Key | None = None) -> None:
         self._trace = trace
-        self._boxes: list[Any] = trace._open().description.boxes
-        starts, recorded = self._choose_pass(root)
-        self._pass = SteppedPass(starts)
-        self._real = RealRun(starts, recorded)
-        watched = recorded is not None and recorded.kind != "lens"
-        self._hooks = HookEffects(recorded, self._pass) if recorded and watched else None
+        boxes = state_of(trace).analysis.description.boxes
+        self._state = StepperState(boxes, *self._choose_pass(root))
+        self._pass = self._state.stepped
         self._stop = ""
 
     @property
@@ -64,15 +63,16 @@ class Stepper:
         return self._trace.node(self._pass.order[self.position - 1].id) if self.position else None
 
     @property
+    @InterruptGuard()
     def message(self) -> str:
         """What the last step did, why ``run`` stopped, and what a hook did there."""
         last = self.last
         if last is None:
             assert self.next is not None
             return f"Nothing has run yet. The first node is {self.next.name}."
-        text = step_wording.account(last._record, self._pass, self._live(last))
+        text = step_wording.account(record_of(last), self._pass, self._live(last))
         done = "The pass is complete." * self.done
-        return " ".join(filter(None, (self._stop, text, self._hook_note(last.id), done)))
+        return " ".join(filter(None, (self._stop, text, self._state.hook_note(last.id), done)))
 
     def step(self) -> Node | None:
         """Run the next node and return it, or None if the pass is done."""
@@ -87,6 +87,7 @@ class Stepper:
         self._go_to(max(0, self.position - 1))
         return undone
 
+    @InterruptGuard()
     def run(self, until: Key | None = None) -> Node | None:
         """Run to the end, or until a node has run, and return the last node.
 
@@ -130,6 +131,7 @@ class Stepper:
             raise UnavailableError(f"{live.name} has not run yet. Use run(until=node) first.")
         return _copy(self._pass.sent(live)[index])
 
+    @InterruptGuard()
     def contributions(self, node: Key) -> tuple[Arrival, ...]:
         """For each output of a node's forward operation: the gradients that meet, and their sum."""
         live = self._live(node)
@@ -141,7 +143,7 @@ class Stepper:
                     for part in self._pass.contributions(live, slot)
                 ),
                 _copy(total),
-                self._hooks.on_arrival(live, slot) if self._hooks else "",
+                self._state.hooks.on_arrival(live, slot) if self._state.hooks else "",
             )
             for slot, total in enumerate(self._pass.arrived(live))
         )
@@ -192,11 +194,12 @@ class Stepper:
         self._pass.replaced.clear()
         self._redo_from(edited)
 
+    @InterruptGuard()
     def compare(self) -> list[LeafChange]:
         """Each leaf's gradient so far, beside the one that it got in the real run."""
-        self._trace._open()
+        self._require_open()
         return [
-            self._real.compare(self._pass, live, self._trace.node(live.id).name)
+            self._state.real.compare(self._pass, live, self._trace.node(live.id).name)
             for live in self._pass.order
             if live.is_leaf
         ]
@@ -204,34 +207,19 @@ class Stepper:
     def __repr__(self) -> str:
         return f"<Stepper at {self.position} of {self.total}. {self.message}>"
 
-    def _group_state(self, ids: Iterable[int]) -> State | Literal["partial"]:
-        states = {self._pass.state(self._boxes[id]) for id in ids} - {"outside"}
-        if "done" in states:
-            return "done" if len(states) == 1 else "partial"
-        return "ready" if "ready" in states else "waiting" if states else "outside"
-
-    def _edge(self, node: int, index: int) -> EdgeStep:
-        live = self._box(node)
-        done = self._pass.has_run(live)
-        gradient = self._pass.summaries(live)[index] if done else None
-        return EdgeStep(done, gradient, self._pass.is_edited(live, index))
-
-    def _hook_note(self, node: int) -> str:
-        if self._hooks is None:
-            return ""
-        live = self._live(node)
-        notes = [self._hooks.on_arrival(live, slot) for slot in range(len(live.expected))]
-        return next(filter(None, notes), "") or self._hooks.on_departure(live)
+    _group_state = property(lambda self: self._state.group_state)
+    _edge = property(lambda self: self._state.edge)
+    _hook_note = property(lambda self: self._state.hook_note)
 
     def _choose_pass(self, root: Key | None) -> tuple[list[Start], Pass | None]:
-        passes = [each for each in self._trace._open().recording.passes if each.roots]
+        passes = [each for each in state_of(self._trace).analysis.recording.passes if each.roots]
         if root is None:
             if not passes:
                 raise UnavailableError(
                     "This trace has no backward graph to step through. `findings` says why."
                 )
             return starts_of(passes[-1]), passes[-1]
-        live, slot = self._trace.node(root)._live, self._slot(root)
+        live, slot = live_node_of(self._trace.node(root)), self._slot(root)
         for each in reversed(passes):
             if (live, slot) in each.roots:
                 start = starts_of(each)[each.roots.index((live, slot))]
@@ -242,22 +230,25 @@ class Stepper:
         """Which output of its node a tensor or a tensor's name is; else the first."""
         node = self._trace.node(key)
         edge = gradient_edge(key) if isinstance(key, Tensor) else None
-        if edge is not None and edge[0] is node._live.grad_fn:
+        if edge is not None and edge[0] is live_node_of(node).grad_fn:
             return edge[1]
-        slots = [(slot, info) for slot, info in enumerate(node._record.outputs) if info]
+        slots = [(slot, info) for slot, info in enumerate(record_of(node).outputs) if info]
         named = [slot for slot, info in slots if isinstance(key, str) and info.name == key]
         return named[0] if named else slots[0][0]
 
+    def _require_open(self) -> None:
+        _ = state_of(self._trace).analysis  # Raises once the trace is closed.
+
     def _box(self, key: Key) -> Any:
-        return self._boxes[self._trace.node(key).id]
+        return self._state.boxes[self._trace.node(key).id]
 
     def _live(self, key: Key) -> LiveNode:
         node = self._trace.node(key)
-        if node._live not in self._pass.rank:
+        if live_node_of(node) not in self._pass.rank:
             raise ArgumentError(
                 f"{node.name} is not below this stepper's root. Choose one that is."
             )
-        return node._live
+        return live_node_of(node)
 
     def _rank(self, key: Key) -> int:
         return self._pass.rank[self._live(key)]
@@ -271,8 +262,9 @@ class Stepper:
             )
         return live
 
+    @InterruptGuard()
     def _go_to(self, position: int) -> None:
-        self._trace._open()
+        self._require_open()
         self._stop = ""
         self._pass.go_to(position)
 

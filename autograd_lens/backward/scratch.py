@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from autograd_lens.capture.forward.flow import Setting, Value, module_state, version_of
 from autograd_lens.capture.forward.operations import random_state
+from autograd_lens.capture.interrupts import InterruptGuard
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.errors import UnavailableError
 
@@ -20,7 +21,12 @@ from autograd_lens.errors import UnavailableError
 @contextmanager
 def neutral_modes(grad: bool) -> Iterator[None]:
     """The same conditions for the lens's calls, whatever block the user makes them from."""
-    with torch.inference_mode(False), torch._C._DisableAutocast(), torch.set_grad_enabled(grad):
+    with (
+        InterruptGuard(),
+        torch.inference_mode(False),
+        torch._C._DisableAutocast(),
+        torch.set_grad_enabled(grad),
+    ):
         modes = [
             torch._C._pop_torch_function_stack()
             for _ in range(torch._C._len_torch_function_stack())
