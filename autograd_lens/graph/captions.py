@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from autograd_lens.graph.expressions import shorten_expression, shorten_line
 from autograd_lens.graph.numbers import format_shape
 from autograd_lens.graph.outline import Group, Item
 from autograd_lens.graph.records import Location, NodeRecord
@@ -18,6 +19,30 @@ def node_detail(node: NodeRecord) -> str:
     if node.kind == "leaf" and tensor is not None:
         return f"{format_shape(tensor.shape)} {tensor.dtype.removeprefix('torch.')}"
     return node.module
+
+
+def code_at(location: Location | None) -> str:
+    """The call's own expression. Without one, as in a file of an earlier release, its line."""
+    if location is None:
+        return ""
+    if location.expression:
+        return shorten_expression(location.expression)
+    return shorten_line(location.code)
+
+
+def group_code(group: Group, location: Location | None) -> str:
+    """The call of a function, or the line that a loop's body starts with."""
+    if group.kind == "repeat" and location is not None:
+        return shorten_line(location.code)
+    return code_at(location) if group.kind == "function" else ""
+
+
+def cluster_title(group: Group, nodes: Sequence[NodeRecord]) -> str:
+    """An open repeat shows its body, so its title need not list that."""
+    body = group.children[-1] if group.kind == "repeat" else None
+    if isinstance(body, Group) and body.kind == "repetition":
+        return f"repeated × {len(group.children):,}"
+    return group_title(group, nodes)
 
 
 def group_title(group: Group, nodes: Sequence[NodeRecord]) -> str:

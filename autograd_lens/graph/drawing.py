@@ -1,17 +1,24 @@
-"""From an outline and the groups that are open to the boxes and arrows of a view."""
+"""From an outline and the groups that are open to the boxes and arrows of a view.
+
+A saved page does the same with ``offline/drawing.ts``, from the boxes of ``node_box`` and
+``group_box``. Change the two together: ``tests/graph/test_offline.py`` compares them.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from autograd_lens.graph import captions
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.numbers import counted
 from autograd_lens.graph.outline import Group, Item, Outline
-from autograd_lens.graph.records import Edge, Location, NodeRecord
+from autograd_lens.graph.records import Edge, Graph, Location, NodeRecord
 from autograd_lens.graph.sizes import joint_size, largest_size, span_size
 from autograd_lens.graph.view import Arrow, Box, Cluster, View
+
+ValueText = Callable[[int], str]
+"""From a node's id to its forward value as a short text, or to nothing."""
 
 SEVERITY_RANK = {"error": 0, "warning": 1, "note": 2}
 _LEAVES_OF_GROUP = 4
@@ -40,15 +47,18 @@ class Drawing:
         self._most_leaves = most_leaves
         self._focus = focus
         self._suspects = {finding.node for finding in findings if finding.severity != "note"}
-        self._quoted: set[Location] = set()
-        passes = [each for each in outline.graph.passes if each.kind == "backward"]
-        in_loop = any(each.step for each in passes)
-        self._steps = {root: each.step for each in passes if in_loop for root in each.roots}
+        self._quoted: set[tuple[Location, str]] = set()
+        self._steps = steps_of_roots(outline.graph)
         self.view = View(total=len(self._nodes), homes=[""] * len(self._nodes))
         self.members: dict[str, list[int]] = {}
         self._place_operations(windows)
         self._place_leaves(self._connect())
         self._mark(findings)
+
+    def add_values(self, values: ValueText) -> None:
+        for box in self.view.boxes:
+            if box.node is not None:
+                box.value = values(box.node)
 
     def _place_operations(self, windows: Mapping[Group, range]) -> None:
         root = self._outline.root
@@ -89,27 +99,13 @@ class Drawing:
             self.view.homes[node] = box.id
 
     def _node_box(self, node: NodeRecord, cluster: str | None) -> Box:
-        return Box(
-            f"n{node.id}",
-            node.kind,
-            node.name,
-            detail=captions.node_detail(node),
-            code=self._code(node),
-            location=node.location,
-            cluster=cluster,
-            node=node.id,
-            gradient=joint_size(node.incoming),
-        )
-
-    def _code(self, node: NodeRecord) -> str:
-        """The user's line. All nodes inside a library's module share one, which is shown once."""
-        location, scope = node.location, node.scope
-        if location is None or node.kind == "leaf":
-            return ""
-        if scope and scope.module_type and scope.call == location and location in self._quoted:
-            return ""
-        self._quoted.add(location)
-        return location.code
+        box = node_box(node)
+        box.cluster = cluster
+        if box.location is not None and is_inside_library_module(node):
+            call = (box.location, box.code)
+            box.code = "" if call in self._quoted else box.code
+            self._quoted.add(call)
+        return box
 
     def _add_span(self, box: Box, start: int, stop: int) -> None:
         box.detail = " · ".join(filter(None, [box.detail, counted(stop - start, "node")]))
@@ -117,28 +113,15 @@ class Drawing:
         self._add(box, self._outline.sequence[start:stop])
 
     def _add_group(self, group: Group, cluster: str | None) -> None:
-        location = captions.group_location(group, self._nodes)
-        box = Box(
-            group.id,
-            "group",
-            captions.group_title(group, self._nodes),
-            detail=captions.group_type(group),
-            code=location.code if location and group.kind in ("function", "repeat") else "",
-            location=location,
-            cluster=cluster,
-            group_kind=group.kind,
-            repeats=len(group.children) if group.kind == "repeat" else 0,
-        )
+        box = group_box(group, self._nodes)
+        box.cluster = cluster
         self._add_span(box, group.start, group.stop)
 
     def _add_cluster(self, group: Group, window: range, parent: str | None) -> None:
-        title = captions.group_title(group, self._nodes)
+        title = captions.cluster_title(group, self._nodes)
         cluster = Cluster(group.id, group.kind, title, parent, group.size)
         if group.kind == "repeat":
             cluster.repeats, cluster.repetition = len(group.children), window.start
-            body = group.children[-1]
-            if isinstance(body, Group) and body.kind == "repetition":
-                cluster.title = f"repeated × {cluster.repeats:,}"
         self.view.clusters.append(cluster)
 
     def _add_rest(self, group: Group, side: str, hidden: range, cluster: str | None) -> None:
@@ -202,7 +185,7 @@ class Drawing:
             again = len(indices) >= _MUCH_SHARED or indices[-1] - indices[0] >= _FAR_APART
             for copy, sharers in enumerate([[index] for index in indices] if again else [indices]):
                 clusters = {users[index].cluster for index in sharers}
-                beside = len(clusters) == 1 and (again or _is_parameter(record))
+                beside = len(clusters) == 1 and (again or is_parameter(record))
                 box = self._node_box(record, clusters.pop() if beside else None)
                 box.shared = again
                 box.id += f"_{copy}" if copy else ""
@@ -227,7 +210,7 @@ class Drawing:
                 bundle = [edge for leaf in hidden for edge in edges[leaf]]
                 self._add_arrow(user.id, f"{user.id}_more", bundle)
             return shown
-        inputs = [leaf for leaf in edges if not _is_parameter(self._nodes[leaf])]
+        inputs = [leaf for leaf in edges if not is_parameter(self._nodes[leaf])]
         shown = inputs if len(inputs) <= min(_LEAVES_OF_GROUP, self._most_leaves) else []
         if hidden := [leaf for leaf in edges if leaf not in shown]:
             user.detail += f" · {counted(len(hidden), 'parameter')}"
@@ -257,5 +240,46 @@ class Drawing:
                 box.finding, box.severity, box.finding_kind = index, finding.severity, finding.kind
 
 
-def _is_parameter(leaf: NodeRecord) -> bool:
+def node_box(node: NodeRecord) -> Box:
+    """What a node's box says in any view."""
+    return Box(
+        f"n{node.id}",
+        node.kind,
+        node.name,
+        detail=captions.node_detail(node),
+        code="" if node.kind == "leaf" else captions.code_at(node.location),
+        location=node.location,
+        node=node.id,
+        gradient=joint_size(node.incoming),
+    )
+
+
+def group_box(group: Group, nodes: Sequence[NodeRecord]) -> Box:
+    """What a closed group's box says in any view."""
+    location = captions.group_location(group, nodes)
+    return Box(
+        group.id,
+        "group",
+        captions.group_title(group, nodes),
+        detail=captions.group_type(group),
+        code=captions.group_code(group, location),
+        location=location,
+        group_kind=group.kind,
+        repeats=len(group.children) if group.kind == "repeat" else 0,
+    )
+
+
+def steps_of_roots(graph: Graph) -> dict[int, int]:
+    """In a training loop, the step of each loss that a backward pass started from."""
+    passes = [each for each in graph.passes if each.kind == "backward"]
+    in_loop = any(each.step for each in passes)
+    return {root: each.step for each in passes if in_loop for root in each.roots}
+
+
+def is_inside_library_module(node: NodeRecord) -> bool:
+    """Such nodes all have the module's call as their expression, which a view shows once."""
+    return bool(node.scope and node.scope.module_type and node.scope.call == node.location)
+
+
+def is_parameter(leaf: NodeRecord) -> bool:
     return bool(leaf.module) or "." in leaf.name

@@ -1,16 +1,22 @@
-"""Which groups of a graph are open, so that any graph fits a bounded view."""
+"""Which groups of a graph are open, so that any graph fits a bounded view.
+
+A saved page makes the same moves with ``offline/folding.ts``. Change the two together:
+``tests/graph/test_offline.py`` compares them.
+"""
 
 from __future__ import annotations
 
+import copy
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from autograd_lens.errors import ArgumentError, NotFoundError
-from autograd_lens.graph.drawing import Drawing
+from autograd_lens.graph.drawing import Drawing, ValueText
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.outline import SMALL, Group, Outline
-from autograd_lens.graph.records import Graph, NodeRecord
+from autograd_lens.graph.records import Graph
+from autograd_lens.graph.search import search_nodes
 from autograd_lens.graph.sizes import span_size
 from autograd_lens.graph.view import GradientSize, View
 
@@ -39,13 +45,21 @@ def fold(graph: Graph, findings: Sequence[Finding] = (), state: FoldState | None
 
 
 class Folding:
-    """A graph's groups, and the operations that open and close them."""
+    """A graph's groups, and the operations that open and close them.
+
+    ``values`` gives the forward value to write on a node's box. It is asked only for those on show.
+    """
 
     def __init__(
-        self, graph: Graph, findings: Sequence[Finding] = (), state: FoldState | None = None
+        self,
+        graph: Graph,
+        findings: Sequence[Finding] = (),
+        state: FoldState | None = None,
+        values: ValueText | None = None,
     ) -> None:
-        self._outline = Outline(graph)
+        self.outline = Outline(graph)
         self._findings = findings
+        self._values = values
         self._drawing: Drawing | None = None
         self.state = state or FoldState()
         if state is None:
@@ -54,10 +68,27 @@ class Folding:
     def view(self) -> View:
         return self._draw().view
 
+    def redrawn(
+        self, graph: Graph | None = None, findings: Sequence[Finding] | None = None
+    ) -> Folding:
+        """A copy with the same groups open, which opens and closes apart from this one.
+
+        ``graph`` has the same nodes with other gradients, as from ``regraded.with_gradients``.
+        ``findings`` colour and label the boxes of their nodes.
+        """
+        other = copy.copy(self)
+        other.state = copy.deepcopy(self.state)
+        if graph is not None:
+            other.outline, other._drawing = copy.copy(self.outline), None
+            other.outline.graph = graph
+        if findings is not None:
+            other._findings, other._drawing = findings, None
+        return other
+
     def reset(self) -> None:
         """Go back to the first view: one screen, with the way open to the first fault."""
         self.state = FoldState()
-        small = self._outline.root.size <= SMALL
+        small = self.outline.root.size <= SMALL
         self._open_widely(SMALL if small else _FIRST_SCREEN, everything=small)
         faults = (finding for finding in self._findings if finding.severity != "note")
         if (first := next(faults, None)) and first.node is not None:
@@ -77,7 +108,7 @@ class Folding:
 
     def close(self, name: str) -> None:
         group = self._group(name)
-        groups = self._outline.groups
+        groups = self.outline.groups
         self.state.opened = {
             other: index
             for other, index in self.state.opened.items()
@@ -96,13 +127,13 @@ class Folding:
     def series(self, name: str) -> list[GradientSize]:
         """The size of the gradient that reaches each repetition of a repeat, in forward order."""
         group = self._repeat(name)
-        starts = [self._outline.start_of(child) for child in group.children]
+        starts = [self.outline.start_of(child) for child in group.children]
         stops = [*starts[1:], group.stop]
-        return [span_size(self._outline, *span) for span in zip(starts, stops, strict=True)]
+        return [span_size(self.outline, *span) for span in zip(starts, stops, strict=True)]
 
     def reveal(self, node: int) -> None:
         """Open the way to a node, so that it has a box of its own."""
-        outline = self._outline
+        outline = self.outline
         if not isinstance(node, int) or not 0 <= node < len(outline.position):
             count = len(outline.position)
             raise NotFoundError(f"There is no node {node!r}. Ids run from 0 to {count - 1}.")
@@ -120,15 +151,11 @@ class Folding:
         if name in self._draw().members:
             return list(self._draw().members[name])
         group = self._group(name)
-        return self._outline.sequence[group.start : group.stop]
+        return self.outline.sequence[group.start : group.stop]
 
-    def search(self, text: str, limit: int = 50) -> list[int]:
-        """Ids of the nodes that match, open or not: by name first, then by module and code."""
-        wanted = text.strip().casefold()
-        if not wanted:
-            return []
-        ranks = ((_match(node, wanted), node.id) for node in self._outline.graph.nodes)
-        return [node for _, node in sorted(pair for pair in ranks if pair[0])[:limit]]
+    def search(self, text: str) -> list[int]:
+        """Ids of the nodes that match, whether or not their groups are open."""
+        return search_nodes(self.outline.graph.nodes, text)
 
     def coarsen(self) -> bool:
         """Draw less, after a layout ran out of time. False if no coarser view exists."""
@@ -141,7 +168,7 @@ class Folding:
         return False
 
     def _group(self, name: str) -> Group:
-        group = self._outline.groups.get(str(name).partition("_")[0])
+        group = self.outline.groups.get(str(name).partition("_")[0])
         if group is None:
             raise NotFoundError(f"There is no group {name!r}. Use the id of a box in the view.")
         return group
@@ -170,19 +197,19 @@ class Folding:
             if isinstance(model, Group) and model is not child:
                 self._open_alike(model, child)
 
-    def _open_alike(self, model: Group, copy: Group) -> None:
+    def _open_alike(self, model: Group, twin: Group) -> None:
         """Open in one repetition what is open in another, so that the picture keeps its shape."""
-        pending = [(model, copy)]
+        pending = [(model, twin)]
         while pending:
-            model, copy = pending.pop()
+            model, twin = pending.pop()
             if model.id in self.state.opened:
-                self._touch(copy, min(self.state.opened.pop(model.id), len(copy.children) - 1))
-                for pair in zip(model.children, copy.children, strict=False):
+                self._touch(twin, min(self.state.opened.pop(model.id), len(twin.children) - 1))
+                for pair in zip(model.children, twin.children, strict=False):
                     if isinstance(pair[0], Group) and isinstance(pair[1], Group):
                         pending.append((pair[0], pair[1]))
 
     def _open_widely(self, room: int, everything: bool) -> None:
-        root = self._outline.root
+        root = self.outline.root
         shown = 1
         pending = deque([root])
         while pending:
@@ -205,18 +232,20 @@ class Folding:
     def _draw(self) -> Drawing:
         if self._drawing is None:
             for windows, leaves in self._ever_coarser():
-                drawing = Drawing(self._outline, self._findings, windows, leaves, self.state.focus)
+                drawing = Drawing(self.outline, self._findings, windows, leaves, self.state.focus)
                 if _weight(drawing.view) <= self.state.limit:
                     break
+            if self._values is not None:
+                drawing.add_values(self._values)
             self._drawing = drawing
         return self._drawing
 
     def _ever_coarser(self) -> Iterator[tuple[dict[Group, range], int]]:
         """The view as asked for; then without the oldest groups; then only around the latest."""
-        groups = self._outline.groups
+        groups = self.outline.groups
         yield self._windows(None), _MOST_LEAVES
         opened = self.state.opened
-        latest = groups[next(reversed(opened))] if opened else self._outline.root
+        latest = groups[next(reversed(opened))] if opened else self.outline.root
         kept = {group.id for group in latest.lineage()}
         while others := [name for name in opened if name not in kept]:
             for name in others[: -(-len(others) // 3)]:
@@ -227,8 +256,8 @@ class Folding:
 
     def _windows(self, radius: int | None) -> dict[Group, range]:
         windows = {}
-        for name, index in {self._outline.root.id: 0, **self.state.opened}.items():
-            group = self._outline.groups[name]
+        for name, index in {self.outline.root.id: 0, **self.state.opened}.items():
+            group = self.outline.groups[name]
             count = len(group.children)
             reach = 0 if group.kind == "repeat" else count if radius is None else radius
             windows[group] = range(max(index - reach, 0), min(index + reach + 1, count))
@@ -238,15 +267,3 @@ class Folding:
 def _weight(view: View) -> int:
     """What a view costs to lay out, in boxes."""
     return max(len(view.boxes), -(-len(view.arrows) // _ARROWS_PER_BOX))
-
-
-def _match(node: NodeRecord, wanted: str) -> int:
-    """How well a node matches a search, from 1 for the best; 0 for not at all."""
-    names = [node.name.casefold(), *(out.name.casefold() for out in node.outputs if out)]
-    if wanted in names:
-        return 1
-    if any(wanted in name for name in names) or wanted in node.operation.casefold():
-        return 2
-    if wanted in node.module.casefold():
-        return 3
-    return 4 if node.location and wanted in node.location.code.casefold() else 0

@@ -37,6 +37,9 @@ class Box:
     title: str
     detail: str = ""
     code: str = ""
+    """A node's own expression, or the line that a group starts with, cut to fit."""
+    value: str = ""
+    """The forward result, where it is a number or a few."""
     location: Location | None = None
     cluster: str | None = None
     """The innermost cluster that holds the box."""

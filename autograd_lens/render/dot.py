@@ -1,4 +1,8 @@
-"""A view as Graphviz DOT, with ids and classes that let a page theme and wire the picture."""
+"""A view as Graphviz DOT, with ids and classes that let a page theme and wire the picture.
+
+A saved page writes the same text with ``offline/dot.ts``. Change the two together:
+``tests/graph/test_offline.py`` compares them.
+"""
 
 from __future__ import annotations
 
@@ -45,18 +49,22 @@ DARK_PALETTE = {name: dark for name, (_, dark) in _COLOURS.items()}
 _SANS = "Helvetica"
 _MONO = "Courier"
 _LONGEST_TITLE = 44
-_LONGEST_CODE = 40
 _DECADES = 4
 """An arrow is thinnest when its gradient is this many orders of magnitude below the largest."""
 
 
-def to_dot(view: View, overlay: Overlay | None = None, dark: bool = False) -> str:
-    """DOT source with the loss on top. An overlay shades boxes by backward time or saved memory."""
+def to_dot(
+    view: View, overlay: Overlay | None = None, dark: bool = False, values: bool = False
+) -> str:
+    """DOT source with the loss on top. An overlay shades boxes by backward time or saved memory.
+
+    Forward values are the user's data, so a picture has them only if ``values`` asks for them.
+    """
     import graphviz
 
     if overlay not in (None, "time", "memory"):
         raise ArgumentError(f"There is no overlay {overlay!r}. Use 'time', 'memory' or None.")
-    style = _Style(view, overlay, DARK_PALETTE if dark else PALETTE)
+    style = _Style(view, overlay, DARK_PALETTE if dark else PALETTE, values)
     root = graphviz.Digraph(
         "backward",
         graph_attr={"bgcolor": "transparent", "fontname": _SANS, "pad": "0.15"}
@@ -81,7 +89,10 @@ def to_dot(view: View, overlay: Overlay | None = None, dark: bool = False) -> st
 class _Style:
     """The Graphviz attributes of each part of one view."""
 
-    def __init__(self, view: View, overlay: Overlay | None, palette: Mapping[str, str]) -> None:
+    def __init__(
+        self, view: View, overlay: Overlay | None, palette: Mapping[str, str], values: bool
+    ) -> None:
+        self._values = values
         self._overlay = overlay
         self._palette = palette
         self._largest_norm = max((arrow.gradient.norm or 0 for arrow in view.arrows), default=0)
@@ -128,15 +139,14 @@ class _Style:
             )
         ]
         if box.code:
-            code = (
-                box.code if len(box.code) <= _LONGEST_CODE else box.code[: _LONGEST_CODE - 1] + "…"
-            )
-            rows.append(self._text(code, muted, 10, face=_MONO))
+            rows.append(self._text(box.code, muted, 10, face=_MONO))
         details = [_shorten_middle(box.detail, 60), "shared" if box.shared else ""]
         if box.node is None and box.gradient.state != "none":
             details.append(f"grad {_size_text(box.gradient)}")
         if any(details):
             rows.append(self._text(" · ".join(filter(None, details)), muted, 10))
+        if box.value and self._values:
+            rows.append(self._text(_value_text(box), "muted" if grey else "text", 10))
         if box.severity is not None:
             colour = "muted" if box.severity == "note" else box.severity
             rows.append(
@@ -221,6 +231,12 @@ class _Style:
         font = f' face="{face}"' if face else ""
         inner = f"<b>{_escape(text)}</b>" if bold else _escape(text)
         return f'<font color="{self._palette[colour]}" point-size="{size}"{font}>{inner}</font>'
+
+
+def _value_text(box: Box) -> str:
+    """Beside several values, the one number that is their gradient's norm would mislead."""
+    alone = box.value.startswith("[") or box.gradient.state == "none"
+    return f"value {box.value}" + ("" if alone else f" · grad {_size_text(box.gradient)}")
 
 
 def _size_text(gradient: GradientSize) -> str:

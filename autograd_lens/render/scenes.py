@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -54,7 +53,7 @@ class Series:
 
 def scene_of(view: View, findings: Sequence[Finding], overlay: Overlay | None = None) -> Scene:
     return Scene(
-        to_dot(view, overlay),
+        to_dot(view, overlay, values=True),
         view.boxes,
         view.clusters,
         [Link(arrow.source, arrow.target, arrow.id) for arrow in view.arrows],
@@ -64,9 +63,7 @@ def scene_of(view: View, findings: Sequence[Finding], overlay: Overlay | None = 
 
 def fork(folding: Folding) -> Folding:
     """The same groups, to be opened and closed apart from the original."""
-    twin = copy.copy(folding)
-    twin.state = copy.deepcopy(folding.state)
-    return twin
+    return folding.redrawn()
 
 
 def repetition_series(folding: Folding, group: str) -> Series:

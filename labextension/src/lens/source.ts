@@ -32,17 +32,41 @@ export function locationLink(lens: Lens, location: Location): HTMLElement {
   return h("button", { class: "al-link al-place", type: "button", onclick: () => void go() }, text);
 }
 
-export function sourceExcerpt(lines: SourceLine[], marked: number, severity = ""): Child {
+/** The part of a line that belongs to the location's expression, in characters. */
+function columnsOf({ number, text }: SourceLine, at: Location): [number, number] | undefined {
+  const { span, expression } = at;
+  if (!span || number < span.line || number > span.end_line) return undefined;
+  const characters = [...text];
+  const start = number === span.line ? span.column : Math.max(text.search(/\S/), 0);
+  const end = number === span.end_line ? span.end_column : characters.length;
+  // A line that has lost its indentation no longer fits the columns.
+  const fits = span.line < span.end_line || characters.slice(start, end).join("") === expression;
+  return fits ? [start, end] : undefined;
+}
+
+function markedLine(line: SourceLine, indent: number, at: Location | number): Child[] {
+  const characters = [...line.text];
+  const part = (start: number, end?: number) =>
+    highlight(characters.slice(start, end).join("").replace(COMMENTED_MAGIC, ""));
+  const columns = typeof at === "number" ? undefined : columnsOf(line, at);
+  if (!columns) return part(indent);
+  const [start, end] = columns;
+  return [part(indent, start), h("mark", { class: "al-expression" }, part(start, end)), part(end)];
+}
+
+/** Marks the line of `at` and, where it is a location that has one, its expression. */
+export function sourceExcerpt(lines: SourceLine[], at: Location | number, severity = ""): Child {
+  const marked = typeof at === "number" ? at : at.line;
   const filled = lines.filter(({ text }) => text.trim());
   if (!filled.length) return null;
   const indent = Math.min(...filled.map(({ text }) => text.search(/\S/)));
   const shown = lines.slice(lines.indexOf(filled[0]), lines.indexOf(filled[filled.length - 1]) + 1);
-  const rows = shown.map(({ number, text }) =>
+  const rows = shown.map((line) =>
     h(
       "div",
-      { "aria-current": number === marked ? "location" : null },
-      h("span", { class: "al-line-number" }, number),
-      h("span", {}, highlight(text.slice(indent).replace(COMMENTED_MAGIC, ""))),
+      { "aria-current": line.number === marked ? "location" : null },
+      h("span", { class: "al-line-number" }, line.number),
+      h("span", {}, markedLine(line, indent, at)),
     ),
   );
   return h("div", { class: "al-source", "data-severity": severity }, rows);
