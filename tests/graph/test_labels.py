@@ -12,6 +12,7 @@ from autograd_lens.graph.folding import Folding, fold
 from autograd_lens.graph.regraded import with_gradients
 from autograd_lens.graph.search import modules_of, search_modules
 from autograd_lens.render.dot import to_dot
+from autograd_lens.render.forward_values import forward_values
 from autograd_lens.render.matches import find_matches
 from tests.graph.builders import loop, summary
 
@@ -70,6 +71,20 @@ def test_forward_values_are_drawn_only_on_request():
     assert "value 0.25 · grad 1<" in to_dot(view, values=True)
     assert "value [1, 2&#93;<" in to_dot(view, values=True)
     assert "value" not in to_dot(view)
+
+
+def test_scalars_and_tiny_tensors_show_the_values_that_they_had():
+    w, wide = torch.tensor([[1.5, -2.0]], requires_grad=True), torch.ones(5, requires_grad=True)
+    with al.trace() as t:
+        ((w * 1j).abs().sum() + wide.exp().sum()).backward()
+        torch.optim.SGD([w], lr=1.0).step()
+    graph = state_of(t).graph
+    shown = {b.title: b.value for b in Folding(graph, values=forward_values(t, graph)).view().boxes}
+    assert (shown["w"], shown["AbsBackward0"]) == ("[[1.5, -2]]", "[[1.5, 2]]")
+    assert shown["MulBackward0"].startswith("[[0+1.5j, ")
+    assert (shown["AddBackward0"], shown["wide"], shown["ExpBackward0"]) == ("17.1", "", "")
+    t.close()
+    assert forward_values(t, graph)(0) == ""
 
 
 def test_the_same_view_can_have_other_gradients_and_marks():
