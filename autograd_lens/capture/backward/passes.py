@@ -21,10 +21,9 @@ from autograd_lens.graph.records import Location, PassKind
 
 _REARRANGEMENTS = frozenset(
     {"ViewBackward0", "UnsafeViewBackward0", "ReshapeAliasBackward0", "CloneBackward0"}
-    | {"TBackward0", "TransposeBackward0", "PermuteBackward0"}
     | {"SqueezeBackward0", "SqueezeBackward1", "SqueezeBackward2", "UnsqueezeBackward0"}
 )
-"""Nodes that send each number of their gradient on once, and nothing else."""
+"""Nodes that send each number of their gradient on once and in the same order, and nothing else."""
 
 
 @dataclass(eq=False, slots=True)
