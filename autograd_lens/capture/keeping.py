@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from autograd_lens.capture.fingerprints import fingerprint_of, project
 from autograd_lens.errors import UnavailableError
+from autograd_lens.graph.fingerprint import Fingerprint
 from autograd_lens.graph.records import Summary
 from autograd_lens.ops.statistics import measure
 
@@ -71,10 +73,13 @@ def summary_of(tensor: Tensor) -> Summary:
 class Kept:
     """A tensor as it was: a copy where the budget allowed, and its statistics in any case."""
 
-    __slots__ = ("_measurement", "_summary", "copy")
+    __slots__ = ("_measurement", "_projections", "_summary", "copy")
 
-    def __init__(self, copy: Tensor | None, measurement: Any = None) -> None:
+    def __init__(
+        self, copy: Tensor | None, measurement: Any = None, projections: Tensor | None = None
+    ) -> None:
         self.copy = copy
+        self._projections = projections
         self._measurement = measurement
         self._summary: Summary | None = None
 
@@ -88,6 +93,13 @@ class Kept:
             elif self.copy is not None:
                 self._summary = Summary(*measure(self.copy).result())
         return self._summary
+
+    @property
+    def fingerprint(self) -> Fingerprint | None:
+        """Tells it from a tensor with the same statistics. None without readable values."""
+        if self._projections is not None:
+            return Fingerprint(tuple(self._projections.tolist()))
+        return None if self.copy is None else fingerprint_of(self.copy)
 
 
 UNREADABLE = Kept(None)
@@ -130,6 +142,6 @@ class Budget:
         if self.allows(tensor.numel() * tensor.element_size()):
             return Kept(tensor.clone())
         try:
-            return Kept(None, measure(tensor))
+            return Kept(None, measure(tensor), project(tensor))
         except UnavailableError:
             return UNREADABLE
