@@ -17,7 +17,9 @@ from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.capture.forward.sources import Site
 from autograd_lens.capture.forward.values import ValueTable
 from autograd_lens.capture.keeping import has_values, summary_of
+from autograd_lens.capture.options import Options
 from autograd_lens.graph.records import StepRecord
+from autograd_lens.graph.steps import Training
 
 _UNNUMBERED = 2**64 - 1
 """The sequence number of leaves, and of the nodes that only raise."""
@@ -46,7 +48,10 @@ class OptimizerStep:
 
 
 class Recording:
-    def __init__(self) -> None:
+    def __init__(self, options: Options | None = None) -> None:
+        self.options = options or Options()
+        self.training = Training()
+        """Filled in when the trace has ended."""
         self.ops: list[Op] = []
         """In the order in which they ended."""
         self.values = ValueTable(self.log)

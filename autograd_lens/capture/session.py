@@ -13,6 +13,7 @@ from autograd_lens.capture.forward.flow import Value
 from autograd_lens.capture.forward.names import name_everything, name_locals
 from autograd_lens.capture.forward.recorder import Recorder
 from autograd_lens.capture.keeping import UNREADABLE, unobserved
+from autograd_lens.capture.options import Options
 from autograd_lens.capture.recording import Recording
 from autograd_lens.graph.collector import collector_paused
 
@@ -28,8 +29,8 @@ _REENTRANT_NOTE = (
 
 
 class Session:
-    def __init__(self, opener: FrameType | None) -> None:
-        self._recording = Recording()
+    def __init__(self, opener: FrameType | None, options: Options | None = None) -> None:
+        self._recording = Recording(options)
         self._recorder = Recorder(self._recording, opener)
 
     def start(self) -> None:

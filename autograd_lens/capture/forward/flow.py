@@ -167,6 +167,7 @@ class Op:
         "setting",
         "site",
         "sources",
+        "step",
         "switch",
         "written",
     )
@@ -178,6 +179,8 @@ class Op:
         """Whether this is a custom Function, whose class is then ``func``."""
         self.site = site
         self.index = -1
+        self.step = 0
+        """The round of the user's loop in which it ran."""
         self.call: Call | None = None
         self.module: nn.Module | None = None
         self.args: tuple[Any, ...] = ()

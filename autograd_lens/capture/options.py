@@ -1,0 +1,57 @@
+"""What the user asked of a trace or a watch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from autograd_lens.errors import ArgumentError
+from autograd_lens.graph.steps import HistoryRow
+
+Compiled = Literal["compiled", "eager"]
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    ignore: tuple[str, ...] = ()
+    """Shell-style patterns for the names of tensors and modules that need no gradient."""
+    compiled: Compiled = "compiled"
+    """With ``eager``, code under ``torch.compile`` runs uncompiled, so that its inside shows."""
+    watch: bool = False
+    """Examine only some steps in full, and keep a few numbers of the others."""
+    stop: bool = False
+    """Raise before the update of the first bad step. Only for a watch."""
+    max_steps: int | None = None
+    """Raise ``StepLimitReached`` in the traced code when a step beyond this many starts."""
+    on_step: Callable[[HistoryRow], object] | None = None
+    """Called on the traced code's thread as each step ends."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.ignore, tuple) or not all(isinstance(x, str) for x in self.ignore):
+            raise ArgumentError(
+                f"ignore takes patterns for names, such as ['*pooler*'], not {self.ignore!r:.80}."
+            )
+        if not isinstance(self.compiled, str) or self.compiled not in ("compiled", "eager"):
+            raise ArgumentError(f"compiled is 'compiled' or 'eager', not {self.compiled!r:.80}.")
+        for name in ("watch", "stop"):
+            if not isinstance(given := getattr(self, name), bool):
+                raise ArgumentError(f"{name} is True or False, not {given!r:.80}.")
+        if self.stop and not self.watch:
+            raise ArgumentError("Only a watch can stop at a bad step. Ask for a watch as well.")
+        if self.max_steps is not None and (type(self.max_steps) is not int or self.max_steps < 1):
+            raise ArgumentError(
+                f"The number of steps is a whole number from 1 up, not {self.max_steps!r:.80}."
+            )
+
+
+def patterns(ignore: str | Iterable[str] | None) -> tuple[str, ...]:
+    """``ignore`` as users give it, one pattern or several, in the form that Options takes."""
+    if ignore is None:
+        return ()
+    is_several = isinstance(ignore, Iterable) and not isinstance(ignore, str)
+    return tuple(ignore) if is_several else (ignore,)  # type: ignore[return-value]
+
+
+class StepLimitReached(BaseException):
+    """Ends the traced code after ``max_steps``. Like SystemExit, it passes ``except Exception``."""
