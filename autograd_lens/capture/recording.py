@@ -19,7 +19,7 @@ from autograd_lens.capture.forward.values import ValueTable
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.capture.options import Options
 from autograd_lens.graph.records import StepRecord
-from autograd_lens.graph.steps import Training
+from autograd_lens.graph.steps import ParameterHistory, Training
 
 _UNNUMBERED = 2**64 - 1
 """The sequence number of leaves, and of the nodes that only raise."""
@@ -52,6 +52,7 @@ class Recording:
         self.options = options or Options()
         self.training = Training()
         """Filled in when the trace has ended."""
+        self.leaf_histories: dict[Leaf, ParameterHistory] = {}
         self.ops: list[Op] = []
         """In the order in which they ended."""
         self.values = ValueTable(self.log)
