@@ -6,12 +6,14 @@ import base64
 import io
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
 from autograd_lens.errors import LensError
 from autograd_lens.graph.findings import Finding
+from autograd_lens.graph.verdict import Status
 from autograd_lens.render import svg
 
 # An output adds at most 200 KB to a notebook: the picture in base64, and the text twice.
@@ -19,6 +21,7 @@ _LARGEST_PICTURE = 125_000
 _LARGEST_TEXT = 14_000
 _LONGEST_LINE = 1_000
 _LAYOUT_SECONDS = 5
+_SIGNS = {"passed": ("✓", "#2da44e"), "failed": ("✗", "#e5534b"), "inconclusive": ("?", "#8c959f")}
 
 
 @dataclass(frozen=True)
@@ -28,19 +31,27 @@ class StandIn:
     picture: bytes = b""
     """A PNG or SVG file. A PNG that is too large is reduced."""
     lines: Sequence[str] = ()
+    """Paragraphs. Text in backticks is code."""
+    status: Status | None = None
+    """A verdict's, which puts its sign before the title."""
 
     def plain_text(self) -> str:
         return "\n".join(self._text())
 
     def html(self) -> str:
         """Only tags and styles that pass the sanitiser of an untrusted notebook."""
-        title, *lines = map(escape, self._text())
-        parts = [f"<p><b>{title}</b></p>", *(f"<p>{line}</p>" for line in lines)]
+        title, *lines = self._text()
+        sign = ""
+        if self.status:
+            symbol, colour = _SIGNS[self.status]
+            sign = f'<span style="color: {colour}" title="{self.status}">{symbol}</span> '
+        parts = [f"<p><b>{sign}{_markup(title)}</b></p>"]
+        parts += [f"<p>{_markup(line)}</p>" for line in lines]
         if self.picture:
             png = self.picture.startswith(b"\x89PNG")
             data = base64.b64encode(_reduced(self.picture) if png else self.picture).decode()
             source = f"data:image/{'png' if png else 'svg+xml'};base64,{data}"
-            image = f'<img alt="{title}" src="{source}">'
+            image = f'<img alt="{escape(title)}" src="{source}">'
             scrolling = f'<div style="max-height: 640px; overflow: auto">{image}</div>'
             parts.append(image if png else scrolling)
         return f'<div class="al-stand-in">{"".join(parts)}</div>'
@@ -50,32 +61,40 @@ class StandIn:
         room = _LARGEST_TEXT
         for index, line in enumerate(self.lines):
             shown = _shortened(line, _LONGEST_LINE)
-            room -= len(json.dumps(escape(shown))) + len("<p></p>")
+            room -= len(json.dumps(_markup(shown))) + len("<p></p>")
             if room < 0:
                 return [*text, f"… and {len(self.lines) - index} more."]
             text.append(shown)
         return text
 
 
+def _markup(text: str) -> str:
+    return re.sub("`([^`\n]+)`", r"<code>\1</code>", escape(text)).replace("\n", "<br>")
+
+
 def _shortened(text: str, longest: int) -> str:
     return text if len(text) <= longest else f"{text[:longest]}…"
 
 
-def graph_stand_in(title: str, dot: str, findings: Sequence[Finding]) -> StandIn:
+def graph_stand_in(
+    title: str, dot: str, findings: Sequence[Finding], status: Status | None = None
+) -> StandIn:
     lines = [_finding_line(finding) for finding in findings]
     try:
         picture = svg.minify(svg.draw(dot, "svg", _LAYOUT_SECONDS))
         if len(picture) > _LARGEST_PICTURE:
             picture = svg.draw(dot, "png", _LAYOUT_SECONDS)
     except LensError as error:
-        return StandIn(title, lines=[f"There is no picture. {error}", *lines])
-    return StandIn(title, picture, lines)
+        return StandIn(title, lines=[f"There is no picture. {error}", *lines], status=status)
+    return StandIn(title, picture, lines, status)
 
 
 def _finding_line(finding: Finding) -> str:
     place = f" at {finding.location}" if finding.location else ""
     fix = f" Fix: {finding.fix}" if finding.fix else ""
-    return f"{finding.severity.capitalize()}{place}: {finding.message}{fix}"
+    code = finding.location and _shortened(finding.location.code, 200)
+    place += f": `{code}`\n" if code else ": "
+    return f"{finding.severity.capitalize()}{place}{finding.message}{fix}"
 
 
 def _reduced(png: bytes) -> bytes:

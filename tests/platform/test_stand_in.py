@@ -6,7 +6,7 @@ import re
 import numpy as np
 from PIL import Image
 
-from autograd_lens.graph.findings import Finding
+from autograd_lens.graph.findings import Finding, Place
 from autograd_lens.jupyter.stand_in import StandIn, graph_stand_in
 
 
@@ -38,3 +38,11 @@ def test_findings_survive_a_failed_layout_and_stay_text():
     html = graph_stand_in("<i>", "not dot", [finding]).html()
     assert "There is no picture" in html and "<i>" not in html
     assert "Error: &lt;b&gt;cut&lt;/b&gt; Fix: Remove it." in html
+
+
+def test_a_finding_shows_its_line_and_its_code_as_code():
+    place = Place("train.py", 7, code="y = x.detach() < 1")
+    finding = Finding("cut", "error", "`detach` cuts the graph.", "", place)
+    html = graph_stand_in("1 error.", "digraph {}", [finding], "failed").html()
+    assert "line 7: <code>y = x.detach() &lt; 1</code><br><code>detach</code> cuts" in html
+    assert "✗" in html and "`" not in html

@@ -11,6 +11,9 @@ export interface SourceLocation {
   line: number;
   code: string;
   label: string;
+  /** The source of one call on that line, and where it lies. */
+  expression?: string;
+  span?: { line: number; column: number; end_line: number; end_column: number } | null;
 }
 
 export interface LineMark {
@@ -25,6 +28,11 @@ export interface Extension {
   reveal(location: SourceLocation): Promise<boolean>;
   /** Marks these lines in the editor, in place of this view's earlier marks. */
   mark(marks: LineMark[]): void;
+  // An older extension lacks the next two.
+  /** Marks the location's expression in its editor, without scrolling. Null clears the mark. */
+  light?(location: SourceLocation | null): void;
+  /** Tells which of these expressions the pointer is on in an editor. Replaces the last list. */
+  follow?(locations: SourceLocation[], hovered: (index: number | null) => void): void;
   /** Opens a second view of the widget. Absent in such a view, and where there are no tabs. */
   detach?: (where: "tab" | "side", title: string) => void;
 }
