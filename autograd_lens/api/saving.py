@@ -1,4 +1,4 @@
-"""`Trace.save` and `al.load`."""
+"""`Trace.save`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from autograd_lens.api import saving_values
+from autograd_lens.api.state import state_of
 from autograd_lens.errors import ArgumentError, UnavailableError
 from autograd_lens.graph import storage
 from autograd_lens.graph.folding import fold
@@ -48,7 +49,7 @@ def export_bytes(
     if not isinstance(values, bool):
         raise ArgumentError(f"values is {values!r:.40}. Pass True or False.")
     try:
-        return _export(trace, format, values, view)
+        return _export(trace, format, values and saving_values.has_values(trace), view)
     except ModuleNotFoundError as error:
         raise UnavailableError(
             f"A .{format} file needs {error.name}. Install it, or save as .json, which does not."
@@ -58,10 +59,10 @@ def export_bytes(
 def _export(trace: Trace, format: str, values: bool, view: View | None) -> bytes:
     if format == "html":
         document = _about(values) | {"viewer": _viewer(trace, values)}
-        return html.to_html(trace._verdict(), trace.report(), document)
+        return html.to_html(trace.verdict.headline, trace.report(), document)
     if format == "json":
         return _to_json(trace, values)
-    dot = to_dot(view or fold(trace._graph, trace.findings))
+    dot = to_dot(view or fold(state_of(trace).graph, trace.findings))
     if format == "dot":
         return dot.encode("utf-8", "replace")
     return svg.draw(dot, "svg" if format == "svg" else "png")
@@ -105,17 +106,11 @@ def _viewer(trace: Trace, values: bool) -> dict[str, Any]:
     def saved(node: int) -> dict[str, str | torch.Tensor]:
         return saving_values.saved_values(trace, node, values)
 
-    return snapshot(trace._graph, trace.findings, trace._verdict(), saved, trace.why)
+    graph = state_of(trace).graph
+    return snapshot(graph, trace.findings, trace.verdict.headline, saved, trace.why)
 
 
 def load(path: str | os.PathLike[str]) -> Trace:
-    """Open a trace that ``t.save("trace.json")`` wrote. Nothing in the file is executed.
+    from autograd_lens.api import loading
 
-    The result is read-only: it has the graph, the findings and what each node saved, but its
-    nodes cannot be called.
-    """
-    from autograd_lens.api.trace import Trace
-
-    source = files.as_path(path)
-    stored = storage.loads(files.read_file(source, storage.LARGEST_FILE), str(source))
-    return Trace._loaded(stored.graph, stored.findings, saving_values.restore(stored, str(source)))
+    return loading.load(path)

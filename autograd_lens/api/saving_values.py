@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from autograd_lens.api.state import state_of
 from autograd_lens.errors import ArgumentError, LensError
 from autograd_lens.graph.storage import (
     LARGEST_FILE,
@@ -28,9 +29,16 @@ _DTYPES = {
 }
 
 
+def has_values(trace: Trace) -> bool:
+    """False for a trace that was closed, or loaded from a file that holds no tensors."""
+    state = state_of(trace)
+    loaded = (value for saved in (state.saved or {}).values() for value in saved.values())
+    return state.recording is not None or any(map(torch.is_tensor, loaded))
+
+
 def saved_values(trace: Trace, node: int, values: bool) -> dict[str, str | torch.Tensor]:
     """Text for all that a node saved, but for the tensors if their ``values`` are wanted."""
-    if trace._graph.nodes[node].kind != "backward":
+    if state_of(trace).graph.nodes[node].kind != "backward":
         return {}
     try:
         saved = trace.node(node).saved
@@ -73,7 +81,7 @@ def _describe(tensor: torch.Tensor) -> str:
 
 
 def store(trace: Trace, values: bool) -> StoredTrace:
-    stored = StoredTrace(trace._graph, list(trace.findings))
+    stored = StoredTrace(state_of(trace).graph, trace.findings, trace.verdict)
     # A weight that a loop saves at every turn is written once.
     indices: dict[StoredTensor, int] = {}
     room = LARGEST_FILE
@@ -92,7 +100,7 @@ def store(trace: Trace, values: bool) -> StoredTrace:
             )
         return StoredValue(_describe(value), indices.setdefault(tensor, len(indices)))
 
-    for node in trace._graph.nodes:
+    for node in stored.graph.nodes:
         if saved := saved_values(trace, node.id, values):
             stored.saved[node.id] = {name: entry(value) for name, value in saved.items()}
     stored.tensors = list(indices)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
@@ -13,9 +14,11 @@ from autograd_lens.errors import ArgumentError
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.records import Graph, Location, NodeRecord, Scope
 from autograd_lens.graph.storage_fields import FieldError, read_integer, reader, to_json
+from autograd_lens.graph.verdict import Verdict, VerdictCheck
 
 FORMAT = "autograd-lens"
-VERSION = 1
+VERSION = 2
+"""Version 1 has no verdict, and fewer kinds of finding."""
 LARGEST_FILE = 256 * 10**6
 
 _SAVE_AGAIN = 'Save the trace again with t.save("trace.json").'
@@ -46,6 +49,7 @@ class StoredValue:
 class StoredTrace:
     graph: Graph
     findings: list[Finding]
+    verdict: Verdict
     saved: dict[int, dict[str, StoredValue]] = field(default_factory=dict)
     tensors: list[StoredTensor] = field(default_factory=list)
 
@@ -108,12 +112,30 @@ def loads(contents: bytes, name: str) -> StoredTrace:
         )
     try:
         _check_version(document.get("version"), name)
+        if is_version_1 := document["version"] < 2:
+            document["verdict"] = {"status": "inconclusive", "headline": ""}
         scopes = _link_scopes(reader(_ScopeTable, {})(document).scopes)
         trace = reader(StoredTrace, {Scope: lambda index: _scope_at(scopes, index)})(document)
         _check_references(trace)
     except FieldError as error:
         raise damaged(name, str(error)) from None
+    if is_version_1:
+        trace.verdict = _verdict_without_checks(trace)
     return trace
+
+
+def _verdict_without_checks(trace: StoredTrace) -> Verdict:
+    """A version 1 file says what was found, but not what was looked at. So it cannot pass."""
+    unknown = "The release that saved this file did not record what it checked."
+    checks = [VerdictCheck("saved checks", "inconclusive", f"{unknown} Trace the code again.")]
+    counts = Counter(finding.severity for finding in trace.findings if finding.severity != "note")
+    found = " and ".join(f"{n} {severity}{'s' * (n > 1)}" for severity, n in sorted(counts.items()))
+    if not found and not trace.graph.error:
+        return Verdict("inconclusive", f"No problem was found. {unknown}", checks)
+    headline = f"Found {found}." if found else "The traced code raised an error."
+    return Verdict(
+        "failed", headline, [VerdictCheck("saved findings", "failed", headline), *checks]
+    )
 
 
 def damaged(name: str, problem: str) -> ArgumentError:

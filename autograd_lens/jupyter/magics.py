@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -22,6 +23,7 @@ from IPython.core.magic import (
 )
 
 from autograd_lens.api.entry import trace_cell
+from autograd_lens.api.state import state_of
 from autograd_lens.api.trace import Trace
 from autograd_lens.capture.forward.sources import label_files
 from autograd_lens.capture.forward.tracebacks import strip_lens_frames
@@ -123,7 +125,7 @@ class LensMagics(Magics):
         try:
             with trace:
                 exec(body[0], *namespaces)
-                value = trace._result = eval(body[1], *namespaces)
+                value = state_of(trace).result = eval(body[1], *namespaces)
         except BaseException as error:
             strip_lens_frames(error)
             raise
@@ -190,7 +192,7 @@ class LensMagics(Magics):
     def _display(self, value: Any = None) -> None:
         # IPython forgets the value of a last expression that ends in a semicolon.
         if self._running is not None:
-            self._running[1]._result = value
+            state_of(self._running[1]).result = value
         self._displayhook(value)
 
     def _show_traceback(self, *arguments: Any, **options: Any) -> None:
@@ -200,7 +202,7 @@ class LensMagics(Magics):
 
     def _present(self, trace: Trace, options: Options) -> None:
         self._latest = trace
-        cells.release_on_rerun(trace._discard)
+        cells.release_on_rerun(partial(_free, trace))
         if options.out:
             self.shell.user_ns[options.out] = trace
         if options.quiet:
@@ -211,6 +213,11 @@ class LensMagics(Magics):
             # The user's code has run, and keeps its own value or exception.
             report = traceback.format_exc(chain=False)
             print(f"The lens could not show this trace.\n{report}", file=sys.stderr)
+
+
+def _free(trace: Trace) -> None:
+    state_of(trace).discard()
+    trace.close()
 
 
 def load(shell: Any) -> None:

@@ -7,6 +7,7 @@ import random
 import tracemalloc
 
 import pytest
+import torch
 
 import autograd_lens as al
 from autograd_lens.api.saving import export_bytes
@@ -47,6 +48,28 @@ def test_version_1_still_opens():
     assert t.node("TanhBackward0")._record.scope.parent.module == "net"
 
 
+def test_version_1_fails_by_its_findings_and_never_passes(load):
+    assert al.load(VERSION_1).verdict.status == "failed"
+    verdict = load(changed(["findings"], [])).verdict
+    assert verdict.status == "inconclusive"
+    assert "Trace the code again" in verdict.checks[0].detail
+
+
+def test_the_verdict_and_its_checks_are_saved(load):
+    with al.trace() as t:
+        torch.ones(2, requires_grad=True).exp().sum().backward()
+    assert load(export_bytes(t, "json")).verdict == t.verdict
+    assert t.verdict.status == "passed"
+
+
+@pytest.mark.parametrize("format", ["json", "html"])
+def test_a_file_claims_only_the_values_that_it_has(load, format):
+    with_values = al.load(VERSION_1)
+    without = load(export_bytes(with_values, "json"))
+    assert b"and values of saved tensors" in export_bytes(with_values, format, values=True)
+    assert b"but no tensors" in export_bytes(without, format, values=True)
+
+
 @pytest.mark.parametrize(
     "rewrite",
     [
@@ -75,7 +98,8 @@ def test_a_rewritten_file_gives_the_same_trace(load, rewrite):
         ("<!doctype html>", 'only the ".json"'),
         ("[" * 100_000, "not a saved trace"),
         (pickle.dumps({"format": "autograd-lens"}), "not a saved trace"),
-        (changed(["version"], 2), "version 2.*Upgrade"),
+        (changed(["version"], 3), "version 3.*Upgrade"),
+        (changed(["version"], 2), "verdict is missing"),
         (changed(["version"], "1"), "version should be"),
         (changed(["graph", "nodes", 1, "name"], 5), r"graph\.nodes\[1\]\.name should be text"),
         (changed(["graph", "nodes", 1, "id"], 0), "its position"),

@@ -1,0 +1,23 @@
+"""`al.load`."""
+
+from __future__ import annotations
+
+import os
+
+from autograd_lens.api import saving_values
+from autograd_lens.api.state import Results
+from autograd_lens.api.trace import Trace, ended_trace
+from autograd_lens.graph import storage
+from autograd_lens.render import files
+
+
+def load(path: str | os.PathLike[str]) -> Trace:
+    """Open a trace that ``t.save("trace.json")`` wrote. Nothing in the file is executed.
+
+    The result is read-only: it has the graph, the findings, the verdict and what each node saved,
+    but its nodes cannot be called.
+    """
+    source = files.as_path(path)
+    stored = storage.loads(files.read_file(source, storage.LARGEST_FILE), str(source))
+    saved = saving_values.restore(stored, str(source))
+    return ended_trace(Results(stored.graph, stored.findings, stored.verdict, saved))
