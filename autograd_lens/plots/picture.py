@@ -1,4 +1,4 @@
-"""A page's figures as one small PNG, for notebooks that are read without a kernel.
+"""A page's figures as one PNG, for notebooks that are read without a kernel.
 
 plotly's own export needs a browser, so matplotlib redraws the few kinds of trace that we use.
 """
@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import html
 import io
-import math
 import warnings
 from typing import Any
 
@@ -23,7 +22,6 @@ from PIL import Image
 from autograd_lens.plots.drawing import GREY, INK, Array, Figure, Part
 from autograd_lens.plots.page import Page
 
-MAX_BYTES = 110_000
 WIDTH = 880
 DPI = 100
 POINTS_PER_PIXEL = 72 / DPI
@@ -59,7 +57,10 @@ def picture(page: Page) -> bytes:
             _draw(canvas, figure, (box[0], box[1] + TITLE_HEIGHT, box[2], box[3]))
         renderer = FigureCanvasAgg(canvas)
         renderer.draw()
-    return _small_png(Image.fromarray(np.asarray(renderer.buffer_rgba())).convert("RGB"))
+    file = io.BytesIO()
+    image = Image.fromarray(np.asarray(renderer.buffer_rgba())).convert("RGB")
+    image.quantize(255, Image.Quantize.FASTOCTREE).save(file, "PNG")
+    return file.getvalue()
 
 
 def _arrange(page: Page) -> tuple[list[tuple[str, Figure, Box]], float]:
@@ -74,16 +75,6 @@ def _arrange(page: Page) -> tuple[list[tuple[str, Figure, Box]], float]:
             placed.append((card.title, figure, (left, top, width, height)))
             left, bottom = left + width, max(bottom, top + TITLE_HEIGHT + height)
     return placed, bottom
-
-
-def _small_png(image: Image.Image) -> bytes:
-    while True:
-        file = io.BytesIO()
-        image.quantize(255, Image.Quantize.FASTOCTREE).save(file, "PNG")
-        if file.tell() <= MAX_BYTES:
-            return file.getvalue()
-        shrink = 0.9 * math.sqrt(MAX_BYTES / file.tell())
-        image = image.resize((round(image.width * shrink), round(image.height * shrink)))
 
 
 def _fractions(canvas: Canvas, box: Box) -> Box:
