@@ -8,6 +8,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from autograd_lens.api.analysis import Analysis
+from autograd_lens.capture.options import Options
 from autograd_lens.capture.recording import Recording
 from autograd_lens.capture.session import Session
 from autograd_lens.errors import ArgumentError, UnavailableError
@@ -43,7 +44,10 @@ class Results:
 class TraceState:
     """A trace's life: not started, ``Running``, a ``Recording``, an ``Analysis``, ``Results``."""
 
-    def __init__(self, variables: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, variables: Mapping[str, Any] | None = None, options: Options | None = None
+    ) -> None:
+        self.options = options or Options()
         self.stage: Running | Recording | Analysis | Results | None = None
         self.result: Any = None
         """The value of the traced code's last expression, until the trace ends."""
@@ -53,7 +57,7 @@ class TraceState:
         if self.stage is not None:
             raise ArgumentError("A Trace records one block. Call al.trace() again for another.")
         opener = caller if self._variables is None else None
-        self.stage = Running(Session(opener), opener)
+        self.stage = Running(Session(opener, self.options), opener)
         self.stage.session.start()
 
     def stop(self, error: BaseException | None) -> None:

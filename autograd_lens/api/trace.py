@@ -15,11 +15,14 @@ from autograd_lens.api.analysis import Analysis
 from autograd_lens.api.node import Node
 from autograd_lens.api.state import Results, TraceState
 from autograd_lens.capture.forward.tracebacks import strip_lens_frames
+from autograd_lens.capture.options import Options
 from autograd_lens.capture.recording import Recording
 from autograd_lens.diagnose import reach
 from autograd_lens.errors import ArgumentError, NotFoundError
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.records import Graph
+from autograd_lens.graph.steps import HistoryRow, ParameterStep
+from autograd_lens.graph.table import Table
 from autograd_lens.graph.verdict import Verdict
 from autograd_lens.render.text import report
 
@@ -30,14 +33,16 @@ if TYPE_CHECKING:
 class Trace:
     """What the lens recorded. Get one from ``trace``, ``explore``, ``trace_script`` or ``load``."""
 
-    def __init__(self, variables: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, variables: Mapping[str, Any] | None = None, options: Options | None = None
+    ) -> None:
         self.error: BaseException | None = None
         """The exception that the traced code raised."""
         self.selected: Node | None = None
         """The node that is selected in the widget."""
         self.last_result: tuple[Tensor | None, ...] | None = None
         """What the widget's Call button last returned."""
-        self._state = TraceState(variables)
+        self._state = TraceState(variables, options)
         self._nodes: dict[int, Node] = {}
 
     def __enter__(self) -> Self:
@@ -69,6 +74,14 @@ class Trace:
     def verdict(self) -> Verdict:
         """``passed``, ``failed`` or ``inconclusive``, with the checks behind it."""
         return self._state.verdict
+
+    def history(self) -> Table[HistoryRow]:
+        """A row for each step, with its loss and the size of its gradient."""
+        return Table(self._state.graph.training.history)
+
+    def parameters(self, step: int | None = None) -> Table[ParameterStep]:
+        """A row for each trainable tensor in ``step`` (default: the last), with its update."""
+        return self._state.graph.training.parameters_at(step)
 
     def node(self, key: Tensor | Node | int | str) -> Node:
         """The node of a tensor, or the node with an id, a grad_fn's name or a tensor's name."""
