@@ -19,16 +19,21 @@ REENTRANT = BlindSpot(
 )
 UNREADABLE_VALUES = BlindSpot(
     "unreadable",
-    "Some gradients are not shown: the lens cannot read meta, fake, nested or batched tensors, "
+    "Some gradients are not shown: the lens cannot read meta, fake, or nested tensors, "
     "those whose storage is freed, or subclasses with a __torch_dispatch__ of their own.",
 )
 BATCHED_GRADIENTS = BlindSpot(
     "unreadable", "The gradients of autograd.grad(is_grads_batched=True) are not shown."
 )
-TRANSFORM = BlindSpot(
+JIT_TRACE = BlindSpot(
+    "jit-trace",
+    "The inside of torch.jit.trace is not recorded: its nodes have no source lines.",
+    "Call the function or the module itself.",
+)
+FUNCTIONALIZED = BlindSpot(
     "transform",
-    "The inside of a torch.func transform or of torch.jit.trace is not recorded: "
-    "its nodes have no source lines.",
+    "The inside of torch.func.functionalize is not recorded: its nodes have no source lines.",
+    "Call the function without it.",
 )
 _COMPILED = BlindSpot(
     "compiled",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -17,6 +16,7 @@ from autograd_lens.capture.bulk import with_progress
 from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.capture.forward.frames import Call
 from autograd_lens.capture.forward.functions import plain_name
+from autograd_lens.capture.forward.source_texts import lines_around
 from autograd_lens.capture.keeping import byte_count, has_values
 from autograd_lens.capture.recording import Recording
 from autograd_lens.graph.records import (
@@ -69,8 +69,12 @@ class Description:
             recording.steps,
             notes=recording.notes,
             error=error_text(recording.error),
+            training=recording.training,
         )
         self._add_wanted_leaves()
+        for leaf, numbers in recording.leaf_histories.items():
+            node = self._leaf_nodes.get(leaf)
+            numbers.node = None if node is None else self.ids.get(node)
         self.add_sources({id(each.location): each.location for each in self.graph.nodes}.values())
         self.add_sources(each.location for each in self.graph.passes)
 
@@ -90,11 +94,10 @@ class Description:
         return None if box is None else self.ids.get(box)
 
     def add_sources(self, locations: Iterable[Location | None]) -> None:
-        for file, line in {(each.file, each.line) for each in locations if each is not None}:
-            lines = self.graph.sources.setdefault(file, {})
-            for number in range(max(1, line - _CONTEXT_LINES), line + _CONTEXT_LINES + 1):
-                if text := linecache.getline(file, number):
-                    lines[number] = text.rstrip()
+        places = {each for each in locations if each is not None}
+        for each in places | {place.user_line for place in places if place.user_line}:
+            lines = lines_around(each.file, each.line, each.code, _CONTEXT_LINES)
+            self.graph.sources.setdefault(each.file, {}).update(lines)
 
     def _choose_boxes(self) -> list[Box]:
         """The backward nodes in the order of the forward pass, the leaves, then the rest."""
@@ -106,7 +109,7 @@ class Description:
         nodes = dict.fromkeys(node for each in recording.passes for node in each.nodes)
         loose = [end.grad_fn for end in ends if isinstance(end, LiveNode) and end not in nodes]
         nodes.update(dict.fromkeys(recording.walk(loose)))
-        inner = sorted((node for node in nodes if not node.is_leaf), key=lambda n: n.sequence)
+        inner = sorted((node for node in nodes if not node.is_leaf), key=lambda n: n.order)
         leaves = [node for node in nodes if node.is_leaf]
         return [*inner, *leaves, *sorted(self._extras.untracked, key=lambda op: op.index)]
 

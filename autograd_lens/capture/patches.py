@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import wraps
 from types import FrameType, GeneratorType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import nn
+from torch._functorch import eager_transforms
 from torch.optim.optimizer import (
     Optimizer,
     register_optimizer_step_post_hook,
@@ -21,17 +22,25 @@ from torch.optim.optimizer import (
 )
 
 from autograd_lens.capture.backward.custom_functions import set_materialize_grads
-from autograd_lens.capture.forward.compiled import watch_compiled_calls
+from autograd_lens.capture.forward.compiled import forced_eager, watch_compiled_calls
 from autograd_lens.capture.forward.function_calls import watch_function_calls
 from autograd_lens.capture.older_torch import backward_reaches_modes
 
+if TYPE_CHECKING:
+    from autograd_lens.capture.recording import Recording
+
 _FAST_PATH_MODULES = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+_EAGER_NOTE = (
+    'Code under torch.compile ran uncompiled, as compiled="eager" asks. '
+    "Its numbers may differ from those of a compiled run."
+)
 _MISSING = object()
 _stack_size = torch._C._len_torch_function_stack
 
 
 class Listener(Protocol):
     busy: bool
+    recording: Recording
 
     def hidden_call(
         self,
@@ -133,6 +142,11 @@ def _put_on_stack(removed: list[tuple[int, Any]]) -> None:
 
 def _stand_aside(frame: FrameType) -> ExitStack:
     """Leave torch as it is without the lens, for the length of one compiled call."""
+    recordings = [listener.recording for listener in _listeners()]
+    if any(each.options.compiled == "eager" for each in recordings):
+        for each in recordings:
+            each.note(_EAGER_NOTE)
+        return forced_eager()
     with ExitStack() as stack:
         for listener in _listeners():
             stack.enter_context(listener.compiled_call(frame))
@@ -187,6 +201,7 @@ def _patch_all() -> None:
     new_parameter = nn.Parameter.__new__
     as_subclass = torch.Tensor.as_subclass
     enter_inference = torch.inference_mode.__enter__
+    autograd_grad = eager_transforms._autograd_grad
     log_usage_once = torch._C._log_api_usage_once
 
     @wraps(new_parameter)
@@ -205,6 +220,15 @@ def _patch_all() -> None:
     @wraps(as_subclass)
     def subclass(*args: Any, **kwargs: Any) -> Any:
         return _report(sys._getframe(1), "as_subclass", as_subclass, as_subclass, args, kwargs)
+
+    def transform_grad(outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        def run(*_: Any) -> Any:
+            return autograd_grad(outputs, inputs, *args, **kwargs)
+
+        # Where no result has a graph, torch.func returns zeros and never calls autograd.
+        if any(each.requires_grad for each in outputs):
+            return run()
+        return _report(sys._getframe(1), "grad", torch.autograd.grad, run, (outputs, inputs), {})
 
     def inference(context: Any) -> None:
         for listener in _listeners():
@@ -239,6 +263,7 @@ def _patch_all() -> None:
     _replace(type(torch.autograd.Variable), "__call__", variable)
     _replace(torch.Tensor, "as_subclass", subclass)
     _replace(torch.inference_mode, "__enter__", inference)
+    _replace(eager_transforms, "_autograd_grad", transform_grad)
     for module_type in _FAST_PATH_MODULES:
         _replace(module_type, "forward", _FastPathForward(vars(module_type)["forward"]))
     _undo.callback(nn.modules.module.register_module_module_registration_hook(module_added).remove)

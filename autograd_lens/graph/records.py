@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from autograd_lens.graph.steps import Training
+
 NodeKind = Literal["backward", "leaf", "untracked"]
 PassKind = Literal["backward", "grad", "lens"]
 GradientState = Literal["ok", "zero", "non-finite", "none"]
@@ -16,6 +18,8 @@ BlindSpotKind = Literal[
     "jit-trace",
     "transform",
     "unreadable",
+    "watch",
+    "dropped",
 ]
 
 
@@ -223,3 +227,4 @@ class Graph:
     rank: int | None = None
     """The process's rank in ``torch.distributed``. None outside a distributed job."""
     world_size: int = 1
+    training: Training = field(default_factory=Training)

@@ -49,6 +49,7 @@ class LiveNode:
         "is_revisited",
         "leaf",
         "op",
+        "order",
         "saved",
         "sequence",
         "side_edges",
@@ -65,6 +66,9 @@ class LiveNode:
         self.is_leaf = type(grad_fn) is _ACCUMULATE_GRAD
         self.is_custom = isinstance(grad_fn, _CUSTOM)
         self.sequence: int = grad_fn._sequence_nr()
+        """Of the nodes that are ready, the engine runs the one with the highest."""
+        self.order: float = self.sequence
+        """Sorts nodes as the program made them, also those that the engine's thread numbered."""
         self.edges: tuple[tuple[LiveNode | None, int], ...] = ()
         self.side_edges: tuple[LiveNode, ...] = ()
         """Leaves that a reentrant checkpoint reaches by a backward pass of its own."""

@@ -22,6 +22,7 @@ from autograd_lens.capture.backward.saved_handles import (
 from autograd_lens.capture.forward.flow import version_of
 from autograd_lens.capture.forward.views import is_refused_view
 from autograd_lens.capture.keeping import SMALL_BYTES, byte_count, has_values, is_deallocated
+from autograd_lens.capture.wrappers import in_transform, inner_tensor, is_batched, is_transformed
 from autograd_lens.graph.records import Location
 
 _FREED = SimpleNamespace(data=None, unpack_hook=None)
@@ -71,6 +72,12 @@ class SavedTensor:
     def is_foreign(self) -> bool:
         """Whether someone else's hooks hold it, as a non-reentrant checkpoint's do."""
         return self._raw.unpack_hook not in (None, Holder.unpack)
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether it is one sample of a ``vmap``, which exists only while that runs."""
+        data = self._raw.data
+        return isinstance(data, Tensor) and is_batched(data)
 
     @property
     def was_overwritten(self) -> bool:
@@ -125,7 +132,12 @@ class SavedTensor:
         elif data is None or self._handle.unpack_hook is not None:
             return
         self.version = version_of(data)
-        if not has_values(data):
+        if is_transformed(data):
+            inner = inner_tensor(data)
+            # Under vmap, the node computes with one sample, and only while vmap runs.
+            if inner is not None and not is_batched(data) and has_values(inner):
+                self.copy = inner if _is_number(inner) else _shared_copy(inner, copies)
+        elif not has_values(data):
             self.copy = None if is_deallocated(data) else data.detach()
         elif at_once or byte_count(data) <= SMALL_BYTES or _is_trainable(data):
             self.copy = data if _is_number(data) else _shared_copy(data, copies)
@@ -158,6 +170,8 @@ class SavedTensor:
 
     def spend(self, location: Location | None) -> bool:
         """Make the user's graph forget the value. False if that takes a hook on the node."""
+        if in_transform():  # Torch takes no hooks on a saved tensor there.
+            return self._raw.data is None
         if self.holder is None and not self._take_over():
             return self._raw.unpack_hook is None
         assert self.holder is not None
@@ -202,6 +216,8 @@ class SavedTensor:
             return False
         if now is None or isinstance(self._raw.data, Holder) or version_of(now) != self.version:
             return True
+        if is_transformed(now) and (inner := inner_tensor(now)) is not None:
+            now = inner  # A write to it counts no version on its wrapper.
         return self._differs_from(now) if has_values(now) else is_deallocated(now)
 
     def _differs_from(self, now: Tensor) -> bool:

@@ -46,7 +46,7 @@ class _Handover:
 
 def bound_teardown(nodes: Iterable[LiveNode]) -> None:
     depths: dict[LiveNode | None, int] = {}
-    for node in sorted(nodes, key=attrgetter("sequence")):
+    for node in sorted(nodes, key=attrgetter("order")):
         depth = 0
         for target, _ in node.edges:
             depth = max(depth, depths.get(target, 0))

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 _EVAL_FRAME = "torch._dynamo.eval_frame"
+OnEntry = Callable[[FrameType], ExitStack]
 
 
 class _Regions(threading.local):
@@ -28,7 +29,7 @@ class _Regions(threading.local):
 _regions = _Regions()
 
 
-def watch_compiled_calls(undo: ExitStack, on_entry: Callable[[FrameType], ExitStack]) -> None:
+def watch_compiled_calls(undo: ExitStack, on_entry: OnEntry) -> None:
     """``on_entry`` gets the frame of dynamo's wrapper, and returns what to close when it ends."""
     if _EVAL_FRAME in sys.modules:
         _patch_dynamo(undo, on_entry)
@@ -51,7 +52,7 @@ def watch_compiled_calls(undo: ExitStack, on_entry: Callable[[FrameType], ExitSt
     torch.compile = compile
 
 
-def _patch_dynamo(undo: ExitStack, on_entry: Callable[[FrameType], ExitStack]) -> None:
+def _patch_dynamo(undo: ExitStack, on_entry: OnEntry) -> None:
     module = sys.modules[_EVAL_FRAME]
     original = getattr(module, "_maybe_set_eval_frame", None)
     if original is None:
@@ -63,12 +64,24 @@ def _patch_dynamo(undo: ExitStack, on_entry: Callable[[FrameType], ExitStack]) -
         if frame is _regions.frame and _regions.exit is not None:
             ending, _regions.frame, _regions.exit = _regions.exit, None, None
             ending.close()
-        elif _regions.frame is None and _is_entering(frame):
+        # Under the stance "force_eager" there is no callback, and nothing to stand aside for.
+        elif _regions.frame is None and callback is not None and _is_entering(frame):
             _regions.frame, _regions.exit = frame, on_entry(frame)
+            callback = None if module._stance.stance == "force_eager" else callback
         return original(callback)
 
     undo.callback(setattr, module, "_maybe_set_eval_frame", original)
     module._maybe_set_eval_frame = set_eval_frame  # type: ignore[attr-defined]
+
+
+def forced_eager() -> ExitStack:
+    """For ``on_entry``: the call that is starting runs uncompiled."""
+    module: Any = sys.modules[_EVAL_FRAME]
+    restore = ExitStack()
+    # Dynamo's own setter refuses to run inside its wrapper.
+    restore.callback(setattr, module, "_stance", module._stance)
+    module._stance = module.DynamoStance("force_eager")
+    return restore
 
 
 def _is_entering(frame: FrameType) -> bool:

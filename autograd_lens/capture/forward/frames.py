@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
+from inspect import CO_OPTIMIZED
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from torch import nn
 
-from autograd_lens.capture.forward.sources import TORCH_FOLDER, Site, is_library_file
+from autograd_lens.capture.forward.source_texts import SourceText
+from autograd_lens.capture.forward.sources import (
+    TORCH_FOLDER,
+    Site,
+    is_library_file,
+    package_of,
+    possible_texts,
+)
 from autograd_lens.capture.forward.tracebacks import RELAY_NAME
 
 _MODULE_CALL = nn.Module._call_impl.__code__
+_MODULE_ENTRY = nn.Module._wrapped_call_impl.__code__
 _OPTIMIZER_FOLDER = TORCH_FOLDER + "optim" + os.sep
+_USES_LOCALS = frozenset({"locals", "vars", "exec", "eval", "f_locals"})
 
 
 class Call:
@@ -31,106 +43,217 @@ class Call:
         self.module = module
 
 
+class _Mark:
+    """Tells one frame from all later ones, whose address may be the same.
+
+    Holding the frame would keep its variables alive after its return. So the frame holds the mark,
+    in ``f_trace``, which Python calls only under a debugger that has not set it.
+    """
+
+    __slots__ = ()
+
+    def __call__(self, frame: FrameType, event: str, argument: object) -> None:
+        return None
+
+
 class Context:
     """What is known about one running frame."""
 
-    __slots__ = ("call", "frame", "in_optimizer", "is_user", "module", "targets", "user_site")
+    __slots__ = (
+        "call",
+        "in_optimizer",
+        "is_user",
+        "key",
+        "module",
+        "package",
+        "read_at",
+        "targets",
+        "user_site",
+    )
 
-    def __init__(self, frame: FrameType | None, is_user: bool) -> None:
-        self.frame = frame
+    def __init__(self, key: _Mark | FrameType | None, is_user: bool, package: str = "") -> None:
+        self.key = key
         self.is_user = is_user
+        self.package = package
         self.call: Call | None = None
         self.module: nn.Module | None = None
         self.in_optimizer = False
         self.user_site: Site | None = None
-        """The user's line that is waiting for this frame."""
+        """The line that is waiting for this frame: the user's, or a framework's on their behalf."""
         self.targets: tuple[str, ...] = ()
-        """The user's variables that this frame's result will be stored in."""
+        """The variables that this frame's result will be stored in."""
+        self.read_at = -1
+        """The frame's offset when its variables were last read."""
 
 
 class Stack:
-    """The frames of the running code. Only frames that are new since the last look cost time."""
+    """The frames of the running code. Only frames that are new since the last look cost time.
+
+    A *framework* is an installed package that runs modules or the user's code, as transformers and
+    Lightning do. Its lines count as places. Those of a package of helpers, such as einops, say less
+    than the line that called them.
+    """
 
     def __init__(
-        self, opener: FrameType | None, on_return: Callable[[dict[str, Any]], None]
+        self, opener: FrameType | None, on_variables: Callable[[dict[str, Any], int], None]
     ) -> None:
-        self.modules: dict[int, nn.Module] = {}
-        self._on_return = on_return
+        self.modules: WeakValueDictionary[int, nn.Module] = WeakValueDictionary()
+        """By id, those that were called."""
+        self.has_unread_variables = False
+        """Since ``read_variables``, the user's code has entered a function or met a new line."""
+        self._on_variables = on_variables
         self._sites: dict[tuple[int, int], Site] = {}
-        self._is_user: dict[str, bool] = {}
+        self._framework_sites: dict[tuple[Site, Site | None], Site] = {}
+        self._frameworks: set[str] = set()
+        self._owners: dict[str, tuple[bool, str]] = {}
+        """By file, whether it is the user's, and its package."""
+        self._texts: dict[str, list[SourceText]] = {}
         self._chain = [Context(None, False)]
-        self._depths: dict[FrameType | None, int] = {None: 0}
+        self._depths: dict[_Mark | FrameType | None, int] = {None: 0}
+        self._opener = opener
         if opener is not None:
-            self._is_user[opener.f_code.co_filename] = True
+            self._owners[opener.f_code.co_filename] = True, ""
             self._push(Context(opener, True))
 
     def site(self, frame: FrameType) -> Site:
         key = (id(frame.f_code), frame.f_lasti)
         site = self._sites.get(key)
         if site is None:
-            site = self._sites[key] = Site.of(frame)
+            code, texts = frame.f_code, None
+            if self._owner(file := code.co_filename)[0]:
+                self.has_unread_variables = True
+                if file not in self._texts:  # Now, because the file may be edited later.
+                    self._texts[file] = possible_texts(file)
+                texts = self._texts[file]
+            line = frame.f_lineno or code.co_firstlineno
+            site = self._sites[key] = Site(code, frame.f_lasti, line, texts)
         return site
 
     def context(self, frame: FrameType) -> Context:
-        chain = self._chain
-        if chain[-1].frame is frame:
+        chain, depths = self._chain, self._depths
+        key = chain[-1].key
+        if key is frame or (key is frame.f_trace and key is not None):
             return chain[-1]
         new: list[FrameType] = []
         known: FrameType | None = frame
-        while known not in self._depths:
-            assert known is not None
+        while known is not None and known not in depths:
+            mark = known.f_trace
+            if type(mark) is _Mark and mark in depths:
+                self._unwind(depths[mark])
+                break
             new.append(known)
             known = known.f_back
-        self._unwind(self._depths[known])
+        else:
+            self._unwind(depths[known])
         for each in reversed(new):
-            self._push(self._enter(each, chain[-1]))
+            self._push(self._enter(each, known, chain[-1]))
+            known = each
         return chain[-1]
 
+    def place(self, context: Context, site: Site) -> Site | None:
+        """The innermost line that matters, for a call at ``site`` in the frame of ``context``."""
+        if context.is_user:
+            return site
+        waiting = context.user_site
+        if context.package not in self._frameworks:
+            return waiting
+        user = waiting and (waiting.user or waiting)
+        found = self._framework_sites.get((site, user))
+        if found is None:
+            found = Site(site.code, site.offset, site.line, user=user)
+            self._framework_sites[site, user] = found
+        return found
+
     def user_site(self, frame: FrameType) -> Site | None:
-        context = self.context(frame)
-        return self.site(frame) if context.is_user else context.user_site
+        return self.place(self.context(frame), self.site(frame))
+
+    def names_for(self, context: Context, site: Site) -> tuple[str, ...]:
+        """The variables that the result of a call at ``site`` will be stored in."""
+        if site.returns:
+            return context.targets
+        return site.targets if context.is_user or context.package in self._frameworks else ()
+
+    def read_variables(self, frame: FrameType) -> None:
+        """Show ``on_variables`` those of the user's running functions, with each one's depth."""
+        self.has_unread_variables = False
+        self.context(frame)
+        running: FrameType | None = frame
+        for depth in range(len(self._chain) - 1, 0, -1):
+            context = self._chain[depth]
+            if running is None or running is self._opener or context.read_at == running.f_lasti:
+                return
+            if context.is_user and running.f_code.co_name != "<module>":
+                context.read_at = running.f_lasti
+                self._show_variables(running, depth)
+            running = running.f_back
 
     def close(self) -> None:
+        self._opener = None
         self._unwind(0)
 
+    def _show_variables(self, frame: FrameType, depth: int) -> None:
+        # Before Python 3.13, `f_locals` refills the dict that `locals()` gives, and the frame keeps
+        # it: left filled, it would keep alive what the function goes on to delete.
+        if _USES_LOCALS.isdisjoint(frame.f_code.co_names):
+            variables = frame.f_locals
+            self._on_variables(variables, depth)
+            is_snapshot = type(variables) is dict and frame.f_code.co_flags & CO_OPTIMIZED
+            is_debugged = sys.gettrace() or sys.getprofile() or sys.getrefcount(variables) > 3
+            if is_snapshot and not is_debugged:
+                variables.clear()
+
     def _push(self, context: Context) -> None:
-        self._depths[context.frame] = len(self._chain)
+        self._depths[context.key] = len(self._chain)
         self._chain.append(context)
 
     def _unwind(self, depth: int) -> None:
         while len(self._chain) > depth + 1:
             context = self._chain.pop()
-            del self._depths[context.frame]
-            frame, context.frame = context.frame, None
-            if frame and context.is_user and frame.f_code.co_name != "<module>":
-                self._on_return(frame.f_locals)
+            self._depths.pop(context.key, None)
+            context.key = None
 
-    def _enter(self, frame: FrameType, outer: Context) -> Context:
+    def _owner(self, file: str) -> tuple[bool, str]:
+        if file not in self._owners:
+            self._owners[file] = not is_library_file(file), package_of(file)
+        return self._owners[file]
+
+    def _enter(self, frame: FrameType, caller: FrameType | None, outer: Context) -> Context:
         code = frame.f_code
-        file = code.co_filename
-        if file not in self._is_user:
-            self._is_user[file] = not is_library_file(file)
-        context = Context(frame, self._is_user[file] and code.co_name != RELAY_NAME)
+        is_user, package = self._owner(file := code.co_filename)
+        if code.co_name == RELAY_NAME:
+            is_user, package = False, ""
+        context = Context(_key_for(frame), is_user, package)
         context.call, context.module, context.user_site = outer.call, outer.module, outer.user_site
-        if outer.frame is not None:
-            site = self.site(outer.frame)
-            if site.returns:
-                context.targets = outer.targets
-            if outer.is_user:
-                context.user_site = site
-                context.targets = context.targets or site.targets
+        if package and _is_forward(code, outer):
+            self._frameworks.add(package)
+        elif outer.package and outer.user_site and (is_user or code is _MODULE_ENTRY):
+            self._frameworks.add(outer.package)
+        if caller is not None:
+            site = self.site(caller)
+            context.user_site = self.place(outer, site)
+            context.targets = self.names_for(outer, site)
         if code is _MODULE_CALL:
             context.module = module = frame.f_locals["self"]
-            self.modules[id(module)] = module
+            if id(module) not in self.modules:
+                self.modules[id(module)] = module
             context.call = Call(outer.call, context.user_site, code, module)
-        elif context.is_user and code.co_name != "<module>" and not _is_forward(code, outer):
-            context.call = Call(outer.call, context.user_site, code, None)
+        elif is_user and code.co_name != "<module>":
+            self.has_unread_variables = True
+            if not _is_forward(code, outer):
+                context.call = Call(outer.call, context.user_site, code, None)
         # A module's call inside an optimizer's step belongs to its closure.
-        if not context.is_user and code is not _MODULE_CALL:
+        if not is_user and code is not _MODULE_CALL:
             context.in_optimizer = file.startswith(_OPTIMIZER_FOLDER) or (
-                outer.in_optimizer and not _is_closure(code, outer.frame)
+                outer.in_optimizer and not _is_closure(code, caller)
             )
         return context
+
+
+def _key_for(frame: FrameType) -> _Mark | FrameType:
+    """Under a debugger, which needs ``f_trace`` and holds frames anyway, the frame is its key."""
+    if frame.f_trace is None and sys.gettrace() is None:
+        frame.f_trace = _Mark()
+    return frame.f_trace if isinstance(frame.f_trace, _Mark) else frame
 
 
 def _is_forward(code: CodeType, outer: Context) -> bool:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from autograd_lens.capture.forward.flow import Leaf, Value
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.capture.forward.values import ValueTable
+from autograd_lens.capture.wrappers import tracked_layer
 
 if TYPE_CHECKING:
     from autograd_lens.capture.recording import Recording
@@ -21,23 +22,35 @@ _HOLDERS = (nn.Module, torch.optim.Optimizer)
 _HISTORY = frozenset({"Out", "In"})
 
 
-def name_locals(table: ValueTable, variables: Mapping[str, Any]) -> None:
-    """Name the still nameless tensors among the variables of a function that has returned."""
+def name_locals(table: ValueTable, variables: Mapping[str, Any], depth: int = 0) -> None:
+    """Name the still nameless tensors among a function's variables. The outermost has depth 0."""
     for name, thing in variables.items():
-        value = table.by_id.get(id(thing))
-        if value is not None and not value.name and value.ref() is thing and name.isidentifier():
-            value.name = name
+        if issubclass(type(thing), Tensor):
+            value = table.known(tracked_layer(thing))
+            if value is not None and not value.name and name.isidentifier():
+                value.name = name
         elif issubclass(type(thing), _HOLDERS) and name not in ("self", "_"):
-            known = id(thing) in table.holders
-            if name.isidentifier() and (known or len(table.holders) < _HOLDER_LIMIT):
-                table.holders[id(thing)] = (name, thing)  # The outermost function returns last.
+            key = depth, name
+            # By variable, so that a loop that builds model after model keeps only the latest.
+            if name.isidentifier() and (len(table.holders) < _HOLDER_LIMIT or key in table.holders):
+                table.holders[key] = thing
+
+
+def has_nameless_argument(op: Op) -> bool:
+    """Whether a call uses a tensor from outside its function, which a variable may well name."""
+    for value in op.inputs:
+        if not value.name and (value.producer is None or value.producer.call is not op.call):
+            return True
+    return False
 
 
 def name_everything(recording: Recording, variables: Mapping[str, Any]) -> None:
     """Name what the variables hold, and list the trace's leaves."""
     things = list(_named_things(variables))
     visible = {id(thing) for _, thing in things}
-    things += [pair for key, pair in recording.values.holders.items() if key not in visible]
+    for (_, name), thing in sorted(recording.values.holders.items(), key=lambda pair: pair[0][0]):
+        if id(thing) not in visible:
+            things.append((name, thing))
     recording.values.holders.clear()
     _name_modules(recording, things)
     named: set[int] = set()

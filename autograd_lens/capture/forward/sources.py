@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import linecache
 import os
 import re
 import site
@@ -12,11 +11,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType
 
 import torch
 
-from autograd_lens.graph.records import Location, Span
+from autograd_lens.capture.forward.cells import TIMED_FILES, cell_label, timed_texts
+from autograd_lens.capture.forward.source_texts import SourceText, remember, texts_of
+from autograd_lens.graph.records import CodeLine, Location, Span
 
 PACKAGE_FOLDER = f"{Path(os.path.abspath(__file__)).parents[2]}{os.sep}"
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -33,72 +34,127 @@ _LIBRARY_FOLDERS = (
         )
     ),
 )
+_INSTALLED = re.compile(r".*[\\/](?:site|dist)-packages[\\/](.*)")
 _STORES = frozenset({"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF"})
 _BREAK_AT_BRACKET = re.compile(r"(?<=[(\[{])\n|,?\n(?=[)\]}.])")
 _labeller: Callable[[str], str | None] | None = None
 
 
 def label_files(callback: Callable[[str], str | None] | None) -> None:
-    """Let a front end give files better names, such as ``In [3]`` for a notebook cell."""
+    """Let a front end give files better names, such as those of a notebook file's cells."""
     global _labeller
     _labeller = callback
 
 
 def is_library_file(file: str) -> bool:
-    return file.startswith(_LIBRARY_FOLDERS) or f"{os.sep}site-packages{os.sep}" in file
+    return file.startswith(_LIBRARY_FOLDERS) or _INSTALLED.match(file) is not None
+
+
+def package_of(file: str) -> str:
+    """The installed package that a file belongs to. Empty for torch, the lens and Python's own."""
+    installed = _INSTALLED.match(file)
+    if installed is None or file.startswith((PACKAGE_FOLDER, TORCH_FOLDER)):
+        return ""
+    return installed[1].partition(os.sep)[0]
+
+
+def possible_texts(file: str) -> list[SourceText]:
+    return timed_texts() if file in TIMED_FILES else texts_of(file)
 
 
 def locate(file: str, line: int, function: str = "") -> Location:
-    label = (_labeller(file) if _labeller else None) or os.path.basename(file)
-    function = "" if function == "<module>" else function
-    return Location(file, line, function, linecache.getline(file, line).strip(), label)
+    """A line of a file as it reads now. Prefer a ``Site``, which knows how it read when it ran."""
+    text = next(iter(texts_of(file)), SourceText(file, ()))
+    return _location_in(text, dis.Positions(line), function)
 
 
 class Site:
     """One instruction of one code object, and what becomes of its result."""
 
-    __slots__ = ("_location", "code", "line", "offset", "relay", "returns", "targets")
+    __slots__ = (
+        "_location",
+        "_texts",
+        "code",
+        "line",
+        "offset",
+        "relay",
+        "returns",
+        "targets",
+        "user",
+    )
 
-    def __init__(self, code: CodeType, offset: int, line: int) -> None:
+    def __init__(
+        self,
+        code: CodeType,
+        offset: int,
+        line: int,
+        texts: list[SourceText] | None = None,
+        user: Site | None = None,
+    ) -> None:
+        """An ``offset`` of -1 stands for the function's first line."""
         self.code = code
         self.offset = offset
         self.line = line
         self.targets, self.returns = _destinations(code).get(offset, ((), False))
         self.relay: Callable[..., object] | None = None
+        self.user = user
+        """For a site inside a library, the user's site that led there."""
+        self._texts = texts
         self._location: Location | None = None
 
-    @classmethod
-    def of(cls, frame: FrameType) -> Site:
-        return cls(frame.f_code, frame.f_lasti, frame.f_lineno or frame.f_code.co_firstlineno)
-
     @property
-    def span(self) -> tuple[int | None, ...]:
+    def span(self) -> dis.Positions:
         """The lines and columns of the expression, which tell two calls on one line apart."""
-        return _positions(self.code)[max(self.offset, 0) // 2]
+        return dis.Positions(*_positions(self.code)[max(self.offset, 0) // 2])
 
     @property
     def location(self) -> Location:
         if self._location is None:
-            self._location = locate(self.code.co_filename, self.line, self.code.co_name)
-            if self.offset >= 0:
-                self._location = _with_expression(self._location, self.span)
+            self._location = _location_in(*self._find(), self.code.co_name)
+            if self.user is not None:
+                user = self.user.location
+                line = CodeLine(user.file, user.line, user.function, user.code, user.label)
+                self._location = replace(self._location, user_line=line)
         return self._location
 
+    def _find(self) -> tuple[SourceText, dis.Positions]:
+        file = self.code.co_filename
+        texts = possible_texts(file) if self._texts is None else self._texts
+        own = self.span if self.offset >= 0 and self.span.lineno else dis.Positions(self.line)
+        # Nobody edits a library or a cell that has run, and comparing takes a compilation.
+        is_cell = file not in TIMED_FILES and not os.path.exists(file)
+        if texts and (is_cell or is_library_file(file)):
+            return texts[0], own
+        for text in texts:
+            position = text.position_of(self.code, self.offset)
+            if position is not None and position.lineno:
+                remember(text)
+                return text, position
+        return SourceText(file, ()), own
 
-def _with_expression(location: Location, position: tuple[int | None, ...]) -> Location:
+
+def _location_in(text: SourceText, position: dis.Positions, function: str) -> Location:
     first, last, start, end = position
-    if first is None or last is None or start is None or end is None:
+    assert first is not None
+    function = "" if function == "<module>" else function
+    code = "".join(text.lines[first - 1 : first]).strip()
+    location = Location(text.file, first, function, code, text.label or _label(text.file))
+    if last is None or start is None or end is None or not first <= last <= len(text.lines):
         return location
     # Code objects count columns in bytes of UTF-8.
-    lines = [each.encode() for each in linecache.getlines(location.file)[first - 1 : last]]
-    if len(lines) != last - first + 1:
-        return location
+    lines = [each.encode(errors="replace") for each in text.lines[first - 1 : last]]
     lines[-1] = lines[-1][:end]
     column, end_column = (len(x.decode(errors="ignore")) for x in (lines[0][:start], lines[-1]))
     lines[0] = lines[0][start:]
-    text = "\n".join(each.decode(errors="ignore").strip() for each in lines)
-    text = _BREAK_AT_BRACKET.sub("", text).replace("\n", " ")
-    return replace(location, expression=text, span=Span(first, column, last, end_column))
+    source = "\n".join(each.decode(errors="ignore").strip() for each in lines)
+    source = _BREAK_AT_BRACKET.sub("", source).replace("\n", " ")
+    return replace(location, expression=source, span=Span(first, column, last, end_column))
+
+
+def _label(file: str) -> str:
+    if installed := _INSTALLED.match(file):
+        return installed[1].replace(os.sep, "/")
+    return (_labeller(file) if _labeller else None) or cell_label(file) or os.path.basename(file)
 
 
 @lru_cache(maxsize=64)
