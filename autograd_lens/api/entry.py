@@ -4,24 +4,40 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from autograd_lens.api.scripts import Script
 from autograd_lens.api.trace import Trace
+from autograd_lens.capture.options import Compiled, Options, StepLimitReached, patterns
 from autograd_lens.capture.session import record_existing, tensors_of
 from autograd_lens.errors import ArgumentError
 
 
-def trace() -> Trace:
-    """Record a ``with`` block, with or without a ``backward()`` in it."""
-    return Trace()
+def trace(*, ignore: str | Iterable[str] = (), compiled: Compiled = "compiled") -> Trace:
+    """Record a ``with`` block, with or without a ``backward()`` in it.
+
+    ``ignore`` holds patterns, such as ``"*pooler*"``, for tensors that need no gradient.
+    ``compiled="eager"`` runs code under ``torch.compile`` uncompiled, so that its inside shows.
+    """
+    return Trace(options=Options(patterns(ignore), compiled))
 
 
-def trace_cell(variables: Mapping[str, Any]) -> Trace:
-    return Trace(variables)
+def watch(
+    *, stop: bool = False, ignore: str | Iterable[str] = (), compiled: Compiled = "compiled"
+) -> Trace:
+    """Follow a whole training run at little cost, and keep its first bad step for the lens.
+
+    With ``stop``, that step raises a LensError before its update. The other keywords are
+    those of ``trace``.
+    """
+    return Trace(options=Options(patterns(ignore), compiled, watch=True, stop=stop))
+
+
+def trace_cell(variables: Mapping[str, Any], options: Options | None = None) -> Trace:
+    return Trace(variables, options)
 
 
 def explore(tensor: Tensor | Sequence[Tensor] | Mapping[str, Tensor]) -> Trace:
@@ -42,20 +58,42 @@ def explore_in(variables: Mapping[str, Any], result: Any) -> Trace:
     return Trace._recorded(record_existing(tensors, dict(variables)))
 
 
-def trace_script(path: str | os.PathLike[str], args: Sequence[str] = ()) -> Trace:
-    """Run a file as ``__main__``, with ``args`` as its arguments.
+def trace_script(
+    path: str | os.PathLike[str],
+    args: Sequence[str] = (),
+    *,
+    ignore: str | Iterable[str] = (),
+    compiled: Compiled = "compiled",
+    watch: bool = False,
+    stop: bool = False,
+    max_steps: int | None = None,
+) -> Trace:
+    """Run a file as ``__main__``, with ``args`` as its arguments, under a trace or a watch.
 
     An exception that it raises lands in the trace's ``error``, as does ``sys.exit`` with a failure.
+    ``max_steps`` ends the run after that many steps.
     """
-    script = Script(path, args)
+    options = Options(patterns(ignore), compiled, watch, stop, max_steps)
+    recorded, interrupt = run_script(Script(path, args), options)
+    if interrupt is not None:
+        raise interrupt
+    return recorded
+
+
+def run_script(script: Script, options: Options) -> tuple[Trace, KeyboardInterrupt | None]:
+    """The trace of what ran, and the Ctrl-C that ended it, which is no error of the script's."""
+    interrupt = None
     with script.as_main() as variables:
-        recorded = Trace(variables)
+        recorded = Trace(variables, options)
         try:
             with recorded:
-                script.run(variables)
-        except KeyboardInterrupt:
-            raise
+                try:
+                    script.run(variables)
+                except StepLimitReached:
+                    pass
+                except KeyboardInterrupt as error:
+                    interrupt = error
         except BaseException as error:
             if error is not recorded.error:
                 raise
-    return recorded
+    return recorded, interrupt
