@@ -10,6 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from autograd_lens.capture.fingerprints import fingerprint_of, project
+from autograd_lens.capture.wrappers import (
+    in_transform,
+    inner_tensor,
+    is_transformed,
+    transforms_hidden,
+)
 from autograd_lens.errors import UnavailableError
 from autograd_lens.graph.fingerprint import Fingerprint
 from autograd_lens.graph.records import Summary
@@ -32,6 +38,8 @@ def unobserved() -> Iterator[None]:
 
 def dispatch_hidden() -> AbstractContextManager[Any]:
     """Half of ``unobserved``, for use amid the user's code: quicker, and safe from interrupts."""
+    if in_transform():
+        return transforms_hidden()
     return torch._C._DisableTorchDispatch() if torch._C._len_torch_dispatch_stack() else _NOTHING
 
 
@@ -49,7 +57,7 @@ def has_values(tensor: Tensor) -> bool:
     try:
         return _address(tensor) != 0 or not (tensor.is_meta or is_deallocated(tensor))
     except RuntimeError:  # It has no storage of its own.
-        return not torch._C._functorch.is_legacy_batchedtensor(tensor)
+        return not (is_transformed(tensor) or torch._C._functorch.is_legacy_batchedtensor(tensor))
 
 
 def is_deallocated(tensor: Tensor) -> bool:
@@ -135,11 +143,16 @@ class Budget:
         return False
 
     def keep(self, tensor: Tensor) -> Kept:
+        is_whole = True
         if not has_values(tensor):
-            return UNREADABLE
+            inner = inner_tensor(tensor)
+            if inner is None or not has_values(inner):
+                return UNREADABLE
+            # A copy always has its tensor's shape. A shard, or a whole batch, is only measured.
+            tensor, is_whole = inner, is_transformed(tensor) and inner.shape == tensor.shape
         if tensor.requires_grad:
             tensor = tensor.detach()
-        if self.allows(tensor.numel() * tensor.element_size()):
+        if is_whole and self.allows(tensor.numel() * tensor.element_size()):
             return Kept(tensor.clone())
         try:
             return Kept(None, measure(tensor), project(tensor))

@@ -15,10 +15,13 @@ from autograd_lens.capture.backward.saved import CopyCache, settle
 from autograd_lens.capture.bulk import with_progress
 from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.capture.forward.sources import Site
+from autograd_lens.capture.forward.transforms import Transforms
 from autograd_lens.capture.forward.values import ValueTable
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.capture.options import Options
-from autograd_lens.graph.records import StepRecord
+from autograd_lens.capture.replicas import Replicas
+from autograd_lens.capture.wrappers import is_transformed
+from autograd_lens.graph.records import BlindSpot, StepRecord
 from autograd_lens.graph.steps import ParameterHistory, Training
 
 _UNNUMBERED = 2**64 - 1
@@ -84,8 +87,9 @@ class Recording:
         self.failure: Exception | None = None
         """A fault in the lens itself."""
         self.is_complete = True
-        self.has_blind_spots = False
-        """Some computation ran where the recorder could not see it."""
+        self.blind_spots: list[BlindSpot] = []
+        self.transforms = Transforms(self.values)
+        self.replicas = Replicas()
         self.op_count = 0
         self.first_pass_index = 0
         self._functions: dict[Any, Op] = {}
@@ -121,6 +125,17 @@ class Recording:
         if sentence not in self.notes:
             self.notes.append(sentence)
 
+    def note_blind_spot(self, spot: BlindSpot) -> None:
+        if spot not in self.blind_spots:
+            self.blind_spots.append(spot)
+            if spot.kind != "untraced-forward":  # Whoever explores a tensor knows that.
+                self.note(f"{spot.reason} {spot.remedy}".strip())
+
+    @property
+    def has_blind_spots(self) -> bool:
+        """Whether some operations ran where the recorder could not see them."""
+        return any(each.kind != "unreadable" for each in self.blind_spots)
+
     def attach(self, new: Pass, roots: list[Any], seeds: list[Any]) -> None:
         """Give a pass the graph below ``roots``, which are tensors or gradient edges."""
         edges = []
@@ -128,7 +143,9 @@ class Recording:
             edge = gradient_edge(root)
             if edge is not None:
                 edges.append(edge)
-                new.seeds.append(seed.detach().clone() if isinstance(seed, Tensor) else None)
+                # A transform's seed is no tensor that a later pass could take.
+                is_plain = isinstance(seed, Tensor) and not is_transformed(seed)
+                new.seeds.append(seed.detach().clone() if is_plain else None)
         new.nodes = self.walk([grad_fn for grad_fn, _ in edges])
         new.roots = [(self.live[grad_fn], slot) for grad_fn, slot in edges]
 

@@ -8,24 +8,18 @@ from typing import Any
 
 from torch import Tensor
 
+from autograd_lens.capture import blind_spots
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.forward.flow import Value
 from autograd_lens.capture.forward.names import name_everything, name_locals
 from autograd_lens.capture.forward.recorder import Recorder
+from autograd_lens.capture.forward.transforms import link_transforms
 from autograd_lens.capture.keeping import UNREADABLE, unobserved
 from autograd_lens.capture.options import Options
 from autograd_lens.capture.recording import Recording
 from autograd_lens.graph.collector import collector_paused
 
 _MOST_OUTPUTS = 8
-_UNREADABLE_NOTE = (
-    "Some gradients are not shown: the lens cannot read meta, fake, nested or batched tensors, "
-    "those whose storage is freed, or subclasses with a __torch_dispatch__ of their own."
-)
-_REENTRANT_NOTE = (
-    "A reentrant checkpoint hides the parameters inside it, so the gradients that it sends them "
-    "are left out. Trace the forward pass to see them."
-)
 
 
 class Session:
@@ -48,17 +42,18 @@ class Session:
             _conclude(self._recording, variables, result)
         except Exception as failure:
             self._recording.failure, self._recording.is_complete = failure, False
-            self._recording.note(f"The trace is incomplete after a fault in the lens: {failure!r}.")
+            reason = f"The recording's end met a fault in the lens ({failure!r}); please report it."
+            self._recording.note_blind_spot(blind_spots.incomplete(reason))
         return self._recording
 
 
 def record_existing(result: Any, variables: Mapping[str, Any]) -> Recording:
     """A recording of the graph that already hangs on the tensors in ``result``."""
     recording = Recording()
-    recording.has_blind_spots = True
+    recording.note_blind_spot(blind_spots.UNTRACED_FORWARD)
     _conclude(recording, variables, result)
     if any(node.is_reentrant for node in recording.live.values()):
-        recording.note(_REENTRANT_NOTE)
+        recording.note_blind_spot(blind_spots.REENTRANT)
     return recording
 
 
@@ -83,7 +78,7 @@ def _conclude(recording: Recording, variables: Mapping[str, Any], result: Any) -
         ends = dict.fromkeys([value.grad_fn for value in values])
         recording.walk([end for end in ends if end is not None and end not in recording.live])
         if any(value.kept is UNREADABLE and value.grad_fn is not None for value in values):
-            recording.note(_UNREADABLE_NOTE)
+            recording.note_blind_spot(blind_spots.UNREADABLE_VALUES)
         recording.look_at(list(recording.live.values()))
         for thing in variables.values():
             is_plain = issubclass(type(thing), Tensor) and not thing._is_view()
@@ -93,6 +88,7 @@ def _conclude(recording: Recording, variables: Mapping[str, Any], result: Any) -
             if node.is_leaf:
                 recording.values.current(node.variable)
         name_everything(recording, variables)
+        link_transforms(recording)
 
 
 def _plan_own_passes(recording: Recording, results: list[Tensor]) -> None:
@@ -106,6 +102,8 @@ def _plan_own_passes(recording: Recording, results: list[Tensor]) -> None:
     losses = [value for value in losses if value not in differentiated]
     main = tracked or losses[-1:] or (ends[-1:] if ends or recording.passes else given)
     others = [value for value in ends if value not in main][-_MOST_OUTPUTS:]
+    if recording.transforms.tangents_read and not (tracked or losses):
+        return  # Forward mode has given the derivatives that the code asked for.
     for group in (*([value] for value in others), main):
         tensors = [value.ref() for value in group]
         if group and all(tensor is not None for tensor in tensors):

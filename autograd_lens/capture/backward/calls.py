@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from autograd_lens.capture import blind_spots
+from autograd_lens.capture.backward.new_nodes import claim_new_nodes
 from autograd_lens.capture.backward.nodes import next_sequence_number
 from autograd_lens.capture.backward.passes import Pass, Watch
 from autograd_lens.capture.forward.flow import Memory, Op, Value
@@ -35,9 +37,9 @@ class BackwardCall:
             self._pass.wanted = self._values(_as_list(wanted))
         op.sources = self._pass.losses + (self._pass.wanted or [])
         self._watch: Watch | None = None
-        seeds = _as_list(given)
+        seeds = self._seeds = _as_list(given)
         if kwargs.get("is_grads_batched") or any(map(_is_batched, seeds)):
-            recording.note("The gradients of autograd.grad(is_grads_batched=True) are not shown.")
+            recording.note_blind_spot(blind_spots.BATCHED_GRADIENTS)
             return
         recording.attach(self._pass, roots, seeds)
         retain = kwargs.get("retain_graph")
@@ -64,6 +66,9 @@ class BackwardCall:
             gradients = [node.variable.grad for node in self._pass.nodes if node.is_leaf]
         op.outputs += [table.add(each, op, Memory()) for each in gradients if each is not None]
         self._recording.log(op)
+        if self._pass.create_graph:
+            claim_new_nodes(self._pass, self._seeds, self._recording.live)
+        self._recording.replicas.after_backward(self._pass)
         if self._watch is not None:
             if self._watch.failure is not None:
                 raise self._watch.failure

@@ -156,6 +156,7 @@ class Op:
         "escaped",
         "first_sequence",
         "func",
+        "in_transform",
         "index",
         "inputs",
         "is_function",
@@ -167,6 +168,7 @@ class Op:
         "setting",
         "site",
         "sources",
+        "stands_for",
         "step",
         "switch",
         "written",
@@ -201,6 +203,10 @@ class Op:
         self.first_sequence = self.last_sequence = 0
         self.setting: Setting | None = None
         self.error: BaseException | None = None
+        self.in_transform = False
+        """It ran inside ``torch.func``. Under ``vmap``, its values may be those of all samples."""
+        self.stands_for: Value | None = None
+        """For the call that makes a transform's leaf: the argument that the user passed."""
 
     @property
     def location(self) -> Location | None:

@@ -170,6 +170,9 @@ def _is_running_statistic(op: Op, value: Value) -> bool:
 
 def _memory_for(tensor: Tensor, inputs: list[Tensor], op: Op) -> Memory:
     is_dense = bool(inputs) and tensor.layout is inputs[0].layout is torch.strided
+    if op.in_transform:  # Its wrappers have no storage to compare.
+        is_view = is_dense and tensor._is_view()
+        return op.inputs[0].memory if is_view else Memory()
     if is_dense and torch._C._is_alias_of(tensor, inputs[0]):  # type: ignore[attr-defined]
         return op.inputs[0].memory
     return Memory()

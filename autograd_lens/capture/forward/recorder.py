@@ -16,12 +16,12 @@ from torch._C import DisableTorchFunction
 from torch.compiler import is_compiling
 from torch.overrides import handle_torch_function
 
-from autograd_lens.capture import patches
+from autograd_lens.capture import blind_spots, patches
 from autograd_lens.capture.backward.calls import BackwardCall
 from autograd_lens.capture.forward.flow import SEQUENCES, Op, version_of
 from autograd_lens.capture.forward.frames import Context, Stack
 from autograd_lens.capture.forward.functions import HIDES_WRITES, UNSCALE, Role, Traits, traits_of
-from autograd_lens.capture.forward.names import name_locals
+from autograd_lens.capture.forward.names import has_nameless_argument, name_locals
 from autograd_lens.capture.forward.operations import (
     escaped_form,
     note_update,
@@ -32,17 +32,15 @@ from autograd_lens.capture.forward.operations import (
 from autograd_lens.capture.forward.sources import Site
 from autograd_lens.capture.forward.switches import Switches
 from autograd_lens.capture.forward.tracebacks import make_relay
+from autograd_lens.capture.forward.transforms import is_functionalizing, is_transforming
+from autograd_lens.capture.interrupts import Uninterrupted
 from autograd_lens.capture.keeping import dispatch_hidden
 from autograd_lens.capture.older_torch import LensMode
 from autograd_lens.capture.recording import GradRead, Recording
+from autograd_lens.capture.wrappers import in_transform
 
 OPERATION_LIMIT = 1_000_000
 _HANDLE_TORCH_FUNCTION = handle_torch_function.__code__
-_TRANSFORM_NOTE = (
-    "The inside of a torch.func transform or of torch.jit.trace is not recorded: "
-    "its nodes have no source lines."
-)
-_COMPILE_NOTE = "The inside of code run by torch.compile is not recorded: each call is one step."
 # Looking up an enum's member costs as much as a function call, and every operation needs several.
 _COMPUTE, _METADATA, _BACKWARD = Role.COMPUTE, Role.METADATA, Role.BACKWARD
 _GRAD_MODE, _GRAD_WRITE = Role.GRAD_MODE, Role.GRAD_WRITE
@@ -53,7 +51,7 @@ class Recorder(LensMode):
         super().__init__()
         self.busy = False
         """True inside a recorded call, whose own inner calls belong to it."""
-        self._recording = recording
+        self.recording = self._recording = recording
         self._table = recording.values
         self._stack = Stack(opener, partial(name_locals, self._table))
         self._switches = Switches(self._stack)
@@ -62,17 +60,19 @@ class Recorder(LensMode):
         self._thread = threading.get_ident()
         self._stopped = False
 
+    @Uninterrupted()
     def start(self) -> None:
         patches.install(self)
         self.__enter__()
 
+    @Uninterrupted()
     def stop(self) -> None:
         self._stopped = True
         try:
             patches.take_off_for_good(self)
         finally:
             patches.uninstall(self)
-        self._recording.called_modules = self._stack.modules
+        self._recording.called_modules = dict(self._stack.modules)
         self._stack.close()
 
     def __torch_function__(
@@ -122,7 +122,7 @@ class Recorder(LensMode):
         site = self._guarded(self._stack.site, frame) if self._is_watching() else None
         if site is None:
             return run(*args, **kwargs)
-        traits = Traits(name, Role.COMPUTE, False, None)
+        traits = Traits(name, _BACKWARD if func is torch.autograd.grad else _COMPUTE, False, None)
         return self._record(frame, site, traits, func, run, _call, args, kwargs)
 
     @contextmanager
@@ -138,8 +138,7 @@ class Recorder(LensMode):
         finally:
             self.busy = False
         if opened:
-            self._recording.note(_COMPILE_NOTE)
-            self._recording.has_blind_spots = True
+            self._recording.note_blind_spot(blind_spots.compiled(opened[0].location))
             self._guarded(self._after, *opened, site, traits, wrapper.f_locals.get("result"))
 
     def inference_mode(self, frame: FrameType, context: Any) -> None:
@@ -157,9 +156,11 @@ class Recorder(LensMode):
     def _is_watching(self) -> bool:
         if self._stopped or threading.get_ident() != self._thread:
             return False
-        if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
-            self._recording.note(_TRANSFORM_NOTE)
-            self._recording.has_blind_spots = True
+        if torch._C._is_tracing():
+            self._recording.note_blind_spot(blind_spots.JIT_TRACE)
+            return False
+        if in_transform() and is_functionalizing():
+            self._recording.note_blind_spot(blind_spots.FUNCTIONALIZED)
             return False
         return True
 
@@ -210,13 +211,17 @@ class Recorder(LensMode):
     ) -> tuple[Op, Context, Any]:
         """The new operation, where it runs, and what ``_after`` needs to finish it."""
         context = self._stack.context(frame)
-        op = Op(traits.name, func, site if context.is_user else context.user_site)
+        op = Op(traits.name, func, site if context.is_user else self._stack.place(context, site))
         op.call, op.module, op.enclosing = context.call, context.module, self._function
         op.switch = self._switches.current()
         if context.in_optimizer and traits.role is not _BACKWARD:
             written = tensors_in(args[:1])
             return op, context, [(each, version_of(each)) for each in written if each.requires_grad]
+        if is_transforming():
+            args, kwargs = self._recording.transforms.arguments(op, args, kwargs)
         tensors = read_inputs(self._table, op, traits, args, kwargs)
+        if self._stack.has_unread_variables or has_nameless_argument(op):
+            self._stack.read_variables(frame)
         if traits.role is _BACKWARD:
             return op, context, BackwardCall(self._recording, op, args, kwargs)
         return op, context, tensors
@@ -225,6 +230,8 @@ class Recorder(LensMode):
         self, op: Op, context: Context, state: Any, site: Site, traits: Traits, result: Any
     ) -> None:
         recording, role = self._recording, traits.role
+        if is_transforming():
+            result = recording.transforms.result(op, result)
         if role is _BACKWARD:
             state.finish(result)
         elif context.in_optimizer:
@@ -243,7 +250,7 @@ class Recorder(LensMode):
             recording.log(op)
         else:
             self._grad_read(op, context, traits, state[0], result)
-        targets = context.targets if site.returns else site.targets if context.is_user else ()
+        targets = self._stack.names_for(context, site)
         if targets and op.outputs:
             self._name_results(targets, result)
         if len(recording.ops) > OPERATION_LIMIT:
@@ -295,7 +302,7 @@ class Recorder(LensMode):
     def _give_up(self, reason: str) -> None:
         self._stopped = True
         self._recording.is_complete = False
-        self._recording.note(f"{reason} Your code ran on unchanged, but the trace is incomplete.")
+        self._recording.note_blind_spot(blind_spots.incomplete(reason))
 
 
 def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

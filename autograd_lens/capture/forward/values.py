@@ -28,8 +28,8 @@ _CUSTOM = torch.autograd.function.BackwardCFunction
 class ValueTable:
     def __init__(self, log: Callable[[Op], None]) -> None:
         self.by_id: dict[int, Value] = {}
-        self.holders: dict[int, tuple[str, Any]] = {}
-        """By id, the modules and optimizers that functions had in their variables."""
+        self.holders: dict[tuple[int, str], Any] = {}
+        """By depth and name, the modules and optimizers that functions had in their variables."""
         self.budget = Budget()
         self.rerun_budget = Budget(large=256 * MIB)
         self._log = log
