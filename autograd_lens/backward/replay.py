@@ -8,7 +8,7 @@ from time import perf_counter
 from torch import Tensor
 
 from autograd_lens.backward.calling.call import Outcome, Tensors, run_node
-from autograd_lens.backward.calling.rerun import agrees
+from autograd_lens.backward.comparing import resembles
 from autograd_lens.backward.ordering import Start, propagate
 from autograd_lens.capture.backward.nodes import Gradients, LiveNode
 from autograd_lens.capture.backward.passes import Pass
@@ -78,7 +78,7 @@ def _confirmed(node: LiveNode, records: Gradients, recomputed: Tensors) -> Tenso
     for record, tensor in zip(records, recomputed, strict=False):
         if record is None or record.copy is not None:
             found.append(record.copy if record else None)
-        elif tensor is not None and agrees(record.summary, tensor):
+        elif tensor is not None and resembles(record, tensor):
             found.append(tensor)
         else:
             raise UnavailableError(

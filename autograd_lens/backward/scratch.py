@@ -11,10 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from autograd_lens.backward.comparing import has_fingerprint
+from autograd_lens.backward.threads import exclusive_access
 from autograd_lens.capture.forward.flow import Setting, Value, module_state, version_of
 from autograd_lens.capture.forward.operations import random_state
 from autograd_lens.capture.interrupts import InterruptGuard
 from autograd_lens.capture.keeping import has_values, summary_of
+from autograd_lens.capture.torch_state import autocast_disabled, function_modes_removed, set_version
 from autograd_lens.errors import UnavailableError
 
 
@@ -24,35 +27,30 @@ def neutral_modes(grad: bool) -> Iterator[None]:
     with (
         InterruptGuard(),
         torch.inference_mode(False),
-        torch._C._DisableAutocast(),
+        autocast_disabled(),
         torch.set_grad_enabled(grad),
+        function_modes_removed(),
     ):
-        modes = [
-            torch._C._pop_torch_function_stack()
-            for _ in range(torch._C._len_torch_function_stack())
-        ]
-        try:
-            yield
-        finally:
-            for mode in reversed(modes):
-                torch._C._push_on_torch_function_stack(mode)
+        yield
 
 
 @contextmanager
 def random_state_restored(
     devices: Iterable[torch.device], start: dict[torch.device, Tensor] | None = None
 ) -> Iterator[None]:
-    numpy_random = sys.modules.get("numpy.random")
-    numpy_state = numpy_random.get_state(legacy=False) if numpy_random else None
-    python_state, states = random.getstate(), random_state({*devices, *(start or ())})
-    try:
-        _set_random_state(start or {})
-        yield
-    finally:
-        _set_random_state(states)
-        random.setstate(python_state)
-        if numpy_random:
-            numpy_random.set_state(numpy_state)
+    """Every generator is put back afterwards. Raises while another thread may be using them."""
+    with InterruptGuard(), exclusive_access():
+        numpy_random = sys.modules.get("numpy.random")
+        numpy_state = numpy_random.get_state(legacy=False) if numpy_random else None
+        python_state, states = random.getstate(), random_state({*devices, *(start or ())})
+        try:
+            _set_random_state(start or {})
+            yield
+        finally:
+            _set_random_state(states)
+            random.setstate(python_state)
+            if numpy_random:
+                numpy_random.set_state(numpy_state)
 
 
 def _set_random_state(states: dict[torch.device, Tensor]) -> None:
@@ -75,6 +73,7 @@ def value_then(value: Value) -> Tensor:
         and has_values(tensor)
         and version_of(tensor) == value.version
         and repr(summary_of(tensor)) == repr(recorded)
+        and has_fingerprint(value.kept, tensor)
     ):
         return tensor.detach()
     raise UnavailableError(
@@ -92,6 +91,7 @@ class Scratch(ExitStack):
         self._modules = setting.modules if setting else {}
 
     def __enter__(self) -> Scratch:
+        self.enter_context(exclusive_access())
         for module, earlier in self._modules.items():
             self.protect_module(module)
             for mapping, contents in zip(module_state(module), earlier, strict=True):
@@ -107,7 +107,7 @@ class Scratch(ExitStack):
             return
         captured = self._captured.get(id(tensor))
         scratch = (value_then(captured[1]) if captured else tensor.detach()).clone()
-        self.callback(_point_back, tensor, tensor.data, tensor._version)
+        self.callback(_point_back, tensor, tensor.data, version_of(tensor))
         tensor.data = scratch
         if captured and tensor.is_leaf and tensor.requires_grad != captured[1].requires_grad:
             self.callback(tensor.requires_grad_, tensor.requires_grad)
@@ -121,4 +121,4 @@ def _restore(mapping: dict[str, Any], contents: dict[str, Any]) -> None:
 
 def _point_back(tensor: Tensor, data: Tensor, version: int) -> None:
     tensor.data = data
-    torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+    set_version(tensor, version)

@@ -4,8 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import autograd_lens as al
+from autograd_lens.api.node import live_node_of
 from autograd_lens.backward.checking.check import check_node
 from tests.backward.helpers import custom, normal, traced_node
 
@@ -157,7 +159,7 @@ def test_an_output_that_the_loss_ignores_can_be_left_out():
         def backward(ctx, grad, _):
             return 3 * grad, None, grad
 
-    live = traced_node(lambda x: WithNorm.apply(x, 3, x)[0], normal(3))._live
+    live = live_node_of(traced_node(lambda x: WithNorm.apply(x, 3, x)[0], normal(3)))
     assert check_node(live, [0]).status == "agrees"
     assert check_node(live).status == "disagrees"
 
@@ -191,3 +193,53 @@ def test_what_cannot_be_run_again_says_why():
     for key, words in [(x, "leaf"), ("LinalgCholeskyExBackward0", "symmetric")]:
         check = trace.node(key).check()
         assert check.status == "unavailable" and words in check.message
+
+
+def rms_norm(x):
+    wide = x.float()
+    return (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype)
+
+
+def rms_norm_backward(grad, x, share=1.0):
+    scale = (x.float().square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+    unit, grad = x.float() * scale, grad.float()
+    return (scale * (grad - share * unit * (grad * unit).mean(-1, keepdim=True))).to(x.dtype)
+
+
+def through_numpy(x):
+    values = x.detach().numpy().astype("float32")
+    scale = ((values**2).mean(-1, keepdims=True) + 1e-6) ** -0.5
+    return torch.from_numpy(values * scale).to(x.dtype)
+
+
+@pytest.mark.parametrize("forward", [rms_norm, through_numpy])
+@pytest.mark.parametrize("width", [16, 768])
+def test_a_correct_function_that_computes_in_float32_agrees(forward, width):
+    for seed in range(2):
+        x = torch.randn(4, width, generator=torch.Generator().manual_seed(seed)).requires_grad_()
+        check = traced_node(custom(forward, rms_norm_backward), x).check()
+        assert check.status == "agrees", check
+        assert ("2%" in check.message) == (forward is through_numpy)
+
+
+@pytest.mark.parametrize(("forward", "share"), [(rms_norm, 0.99), (through_numpy, 0.0)])
+def test_a_wrong_function_that_computes_in_float32_disagrees(forward, share):
+    function = custom(forward, lambda g, x: rms_norm_backward(g, x, share))
+    assert traced_node(function, normal(4, 16)).check().status == "disagrees"
+
+
+@pytest.mark.parametrize("x", [at(1.7), at(1.7, 1.7, 1.7)])
+def test_a_factor_is_claimed_only_if_it_holds_at_other_inputs_too(x):
+    check = traced_node(custom(torch.square, lambda g, x: g * x.exp()), x).check()
+    assert check.status == "disagrees" and "times" not in check.message
+    assert check.inputs[0].factor is None
+    check = traced_node(custom(torch.square, lambda g, x: 3 * g * x), x).check()
+    assert "1.5 times the true one" in check.message
+
+
+def test_widening_a_checkpoint_leaves_its_parameters_their_nodes():
+    layer = nn.Linear(3, 3)
+    accumulator = torch.autograd.graph.get_gradient_edge(layer.weight).node
+    node = traced_node(lambda x: checkpoint(layer, x, use_reentrant=True), normal(2, 3))
+    assert node.check().status == "agrees"
+    assert torch.autograd.graph.get_gradient_edge(layer.weight).node is accumulator

@@ -15,6 +15,7 @@ from autograd_lens.backward.calling.seeds import check_gradients, filled, ones_f
 from autograd_lens.backward.calling.staleness import confirm_unchanged
 from autograd_lens.backward.ordering import propagate
 from autograd_lens.backward.scratch import neutral_modes, random_state_restored
+from autograd_lens.backward.threads import exclusive_access
 from autograd_lens.capture.backward.holder import (
     admit_current_backward,
     conflict_versions,
@@ -110,6 +111,7 @@ def prepared(node: LiveNode, attached: bool = False) -> Iterator[Any]:
         for each in saved:
             stack.enter_context(each.lent(node.grad_fn, node.is_custom, node.is_retainable))
         if node.attributes is not None:
+            stack.enter_context(exclusive_access())
             attributes = vars(node.grad_fn)
             stack.callback(attributes.update, dict(attributes))
             stack.callback(attributes.clear)

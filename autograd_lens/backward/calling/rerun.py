@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor
 
 from autograd_lens.backward.calling.sandbox import sandboxed
-from autograd_lens.backward.comparing import dense, same_but_for_rounding
+from autograd_lens.backward.comparing import resembles
 from autograd_lens.backward.scratch import neutral_modes, random_state_restored, value_then
 from autograd_lens.capture.backward.nodes import (
     LiveNode,
@@ -25,9 +24,7 @@ from autograd_lens.capture.forward.flow import Op, Value
 from autograd_lens.capture.forward.functions import WRITES_LINEARLY
 from autograd_lens.capture.forward.operations import random_state, tensors_in
 from autograd_lens.capture.forward.views import Placement
-from autograd_lens.capture.keeping import Kept, summary_of
 from autograd_lens.errors import LensError, UnavailableError
-from autograd_lens.graph.records import Summary
 
 
 @dataclass(slots=True)
@@ -162,38 +159,11 @@ def counterpart(node: LiveNode, again: Rerun) -> Any:
     return after[before.index(node.grad_fn)]
 
 
-def agrees(recorded: Summary | None, tensor: Tensor) -> bool:
-    """Whether a recomputed tensor is the recorded one, as far as statistics can tell."""
-    if recorded is None:
-        return True
-    new = summary_of(tensor)
-    if (new.count, new.nans, new.infs) != (recorded.count, recorded.nans, recorded.infs):
-        return False
-    if math.isnan(recorded.norm) or not (tensor.is_floating_point() or tensor.is_complex()):
-        return True
-    tolerance = min(0.05, torch.finfo(tensor.dtype).eps ** 0.5) * recorded.norm
-    pairs = ((new.norm, recorded.norm), (new.min, recorded.min), (new.max, recorded.max))
-    return all(a == b or abs(a - b) <= tolerance for a, b in pairs)
-
-
-def matches_record(kept: Kept | None, tensor: Tensor | None) -> bool:
-    """No gradient counts as a gradient of zeros, which is what a custom Function gets for it."""
-    if kept is not None and kept.summary is None:
-        return True
-    if kept is None or kept.summary is None:
-        return tensor is None or tensor.is_meta or not dense(tensor).any()
-    if tensor is None:
-        return kept.summary.zeros == kept.summary.count
-    if kept.copy is not None:
-        return same_but_for_rounding(kept.copy, tensor)
-    return agrees(kept.summary, tensor)
-
-
 def _same_results(op: Op, again: Rerun) -> bool:
     recorded = [value for value in op.outputs if value.requires_grad]
     fresh = [tensor for tensor in again.outputs if tensor.requires_grad]
     return len(recorded) != len(fresh) or all(
-        agrees(value.summary, tensor) for value, tensor in zip(recorded, fresh, strict=True)
+        resembles(value.kept, tensor) for value, tensor in zip(recorded, fresh, strict=True)
     )
 
 

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torch import Generator, Tensor, nn
-from torch._C import DisableTorchFunction, _EnableTorchFunction
+from torch import Generator, Tensor
 
 from autograd_lens.backward.scratch import Scratch
 from autograd_lens.capture.forward.flow import Setting
 from autograd_lens.capture.forward.functions import Role, traits_of
 from autograd_lens.capture.forward.operations import tensors_in
+from autograd_lens.capture.keeping import unobserved
 from autograd_lens.capture.older_torch import LensMode, backward_reaches_modes
+from autograd_lens.capture.torch_state import function_modes_enabled, module_called_in
 
 InnerBackward = Callable[[list[Tensor], list[Tensor | None]], list[tuple[Tensor, Tensor]]]
 """From roots and their gradients to each leaf with its gradient."""
@@ -37,7 +38,7 @@ class Sandbox(LensMode):
         self._made.update({id(tensor): tensor for tensor in tensors})
 
     def protect(self, tensors: list[Tensor]) -> None:
-        with DisableTorchFunction():
+        with unobserved():
             for tensor in tensors:
                 if id(tensor) not in self._made and id(tensor) not in self._found:
                     self._found[id(tensor)] = tensor
@@ -70,11 +71,10 @@ class Sandbox(LensMode):
     def _protect_running_modules(self) -> None:
         frame = sys._getframe(2)
         while frame.f_back is not None and frame.f_globals.get("__package__") != __package__:
-            if frame.f_code.co_name == "_call_impl":
-                module = frame.f_locals.get("self")
-                if isinstance(module, nn.Module) and id(module) not in self._found:
-                    self._found[id(module)] = module
-                    self._scratch.protect_module(module)
+            module = module_called_in(frame)
+            if module is not None and id(module) not in self._found:
+                self._found[id(module)] = module
+                self._scratch.protect_module(module)
             frame = frame.f_back
 
     def _backward(self, run: InnerBackward, roots: Any, kwargs: dict[str, Any]) -> None:
@@ -96,5 +96,5 @@ def sandboxed(
         sandbox = Sandbox(scratch, inner_backward)
         sandbox.adopt(own)
         # The caller may have switched all modes off, to hide its own work.
-        with _EnableTorchFunction(), backward_reaches_modes(), sandbox:
+        with function_modes_enabled(), backward_reaches_modes(), sandbox:
             yield sandbox

@@ -14,8 +14,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from autograd_lens.backward.calling.rerun import matches_record
-from autograd_lens.backward.comparing import dense, same_but_for_rounding
+from autograd_lens.backward.comparing import dense, matches_record, same_but_for_rounding
 from autograd_lens.backward.scratch import neutral_modes, random_state_restored
 from autograd_lens.capture.backward.nodes import Gradients, LiveNode
 from autograd_lens.capture.keeping import copies_of, is_whole, summary_of

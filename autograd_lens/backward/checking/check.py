@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -12,11 +14,18 @@ from autograd_lens.backward.calling.probes import uneven_like
 from autograd_lens.backward.checking.differences import Differences
 from autograd_lens.backward.checking.forwards import Forward, forwards_of
 from autograd_lens.backward.checking.records import Check, InputCheck
-from autograd_lens.backward.checking.wording import conclude
-from autograd_lens.backward.comparing import dense, same_but_for_rounding
+from autograd_lens.backward.checking.wording import NOTABLE_DRIFT, conclude
+from autograd_lens.backward.comparing import (
+    dense,
+    float64_device,
+    largest,
+    same_but_for_rounding,
+    widened,
+)
 from autograd_lens.backward.scratch import neutral_modes
 from autograd_lens.capture.backward.arguments import input_names
 from autograd_lens.capture.backward.nodes import LiveNode, walk
+from autograd_lens.capture.torch_state import node_name_of
 from autograd_lens.errors import LensError, UnavailableError
 
 _MOST_INPUTS = 16
@@ -40,7 +49,7 @@ def check_node(live: LiveNode, slots: Collection[int] = ()) -> Check:
             for forward in forwards_of(live):
                 try:
                     return _Comparison(live, forward, slots).result()
-                except _AnotherOperatorError:
+                except _UnfitCandidateError:
                     continue
                 except Exception as error:  # The user's code, or a kernel without float64.
                     reason = _reason(error)
@@ -55,15 +64,17 @@ def _reason(error: Exception) -> str:
     return f"Running the forward operation again raised {type(error).__name__}: {error}"
 
 
-class _AnotherOperatorError(Exception):
-    """The candidate is a copy or a view that torch made on the way to the node."""
+class _UnfitCandidateError(Exception):
+    """It is a copy or a view that torch made on the way to the node, or it changes the node."""
 
 
 class _Comparison:
     """Builds the node anew from the forward operation, so that both sides have its precision."""
 
-    def __init__(self, live: LiveNode, forward: Forward, slots: Collection[int]) -> None:
-        self._live, self._forward = live, forward
+    def __init__(
+        self, live: LiveNode, forward: Forward, slots: Collection[int], seed: int = 0
+    ) -> None:
+        self._live, self._forward, self._slots = live, forward, slots
         if any(x.layout != torch.strided or x.is_meta or x.is_nested for x in forward.inputs):
             raise UnavailableError("Finite differences need dense tensors with values.")
         self._leaves = [tensor.detach().requires_grad_() for tensor in forward.inputs]
@@ -71,7 +82,7 @@ class _Comparison:
             results = forward.function(self._leaves)
         name, function = live.grad_fn.name(), live.hand_written
         if function is not None and live.is_copy_slices:
-            name = function._backward_cls.__name__
+            name = node_name_of(function)
         self._positions = [
             position
             for position, result in enumerate(results)
@@ -80,16 +91,16 @@ class _Comparison:
             and (not slots or result.output_nr in slots)
         ]
         if not self._positions:
-            raise _AnotherOperatorError
+            raise _UnfitCandidateError
         outputs = [results[position] for position in self._positions]
         self._twin_owner = outputs[0]  # On older torch, a custom node dies with its result.
         self._twin = walk([outputs[0].grad_fn], {})[0]
         self._twin.op = live.op if function else None
         shapes = ([slot and slot.shape for slot in node.expected] for node in (live, self._twin))
         if function is None and next(shapes) != next(shapes):
-            raise _AnotherOperatorError
+            raise _UnfitCandidateError
         self._outputs = [dense(output) for output in outputs]
-        self._generator = torch.Generator().manual_seed(0)
+        self._generator = torch.Generator().manual_seed(seed)
         self._weights = [
             uneven_like(output, self._generator).where(output.isfinite(), 0)
             for output in self._outputs
@@ -108,10 +119,13 @@ class _Comparison:
             )
         if not any(weight.any() for weight in self._weights):
             raise UnavailableError("The forward result has no finite element to differentiate.")
-        sent = run_node(self._twin, self._grads).gradients
+        sent = self._sent()
+        drift = self._drift(sent)
+        if self._forward.overrides_dtypes and drift > NOTABLE_DRIFT:
+            raise _UnfitCandidateError
         edges = self._edges_by_input()
         inputs = tuple(
-            self._compare(position, indices, sent)
+            self._with_factor_confirmed(self._compare(position, indices, sent), position, indices)
             for position, indices in [*edges.items()][:_MOST_INPUTS]
         )
         if not inputs:
@@ -123,8 +137,29 @@ class _Comparison:
             precision=self._forward.inputs[0].real.dtype,
             unchecked=len(edges) - len(inputs),
             made_up=self._forward.made_up,
-            drift=self._drift(sent),
+            drift=drift,
         )
+
+    def _sent(self) -> Tensors:
+        return run_node(self._twin, self._grads, observer=self._forward.precision_mode()).gradients
+
+    def _with_factor_confirmed(
+        self, checked: InputCheck, position: int, indices: list[int]
+    ) -> InputCheck:
+        """Any error at a single point is some factor. A constant one holds at a second point."""
+        if checked.status != "disagrees" or not checked.factor:
+            return checked
+        moved = [
+            each + 0.2 * uneven_like(each, self._generator).abs() * each.where(each != 0, 1)
+            for each in self._forward.inputs
+        ]
+        try:
+            other = _Comparison(self._live, replace(self._forward, inputs=moved), self._slots, 1)
+            factor = other._compare(position, indices, other._sent()).factor
+        except Exception:  # The second point is outside the domain of the user's code.
+            factor = None
+        holds = factor is not None and math.isclose(factor, checked.factor, rel_tol=1e-3)
+        return replace(checked, has_other_ratio_elsewhere=not holds)
 
     def _evaluate(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         results = self._forward.function(inputs)
@@ -149,13 +184,15 @@ class _Comparison:
         is_complex = inputs[position].is_complex()
         parts = [dense(part) for index in indices if (part := sent[index]) is not None]
         claimed = _real(sum(parts, torch.zeros_like(inputs[position]))).flatten()
-        point = _real(inputs[position])
+        point, device = _real(inputs[position]), inputs[position].device
 
         def function(varied: Tensor) -> list[Tensor]:
+            varied = varied.to(device)
             inputs[position] = torch.view_as_complex(varied.contiguous()) if is_complex else varied
             return [_real(output) for output in self._evaluate(inputs)]
 
-        differences = Differences(function, point, [*map(_real, self._weights)], claimed)
+        weights = [*map(_real, self._weights)]
+        differences = Differences(function, point, weights, claimed, self._twin.is_custom)
         probed = {at: differences.judge(at) for at in self._choose(claimed, point)}
         # The search can take dozens of evaluations. In a large node of torch's own, it would only
         # ever find the nearest kink.
@@ -179,6 +216,7 @@ class _Comparison:
             analytic=tuple(claimed[chosen].tolist()),
             numeric=tuple(probed[at][1] for at in sorted(probed)),
             verdicts=tuple(probed[at][0] for at in sorted(probed)),
+            is_coarse=differences.is_coarse,
         )
 
     def _choose(self, claimed: Tensor, point: Tensor) -> set[int]:
@@ -205,7 +243,7 @@ class _Comparison:
         if strided or self._forward.is_random or self._forward.made_up:
             return 0.0
         grads = [
-            None if one is None or grad is None else grad.to(one.dtype)
+            None if one is None or grad is None else grad.to(one.dtype).to(one.device)
             for one, grad in zip(ones_for(self._live), self._grads, strict=True)
         ]
         try:
@@ -213,14 +251,16 @@ class _Comparison:
         except LensError:
             return 0.0
         pairs = [
-            (dense(first), dense(second))
+            (widened(dense(first)), widened(dense(second)))
             for first, second in zip(recorded, rebuilt, strict=True)
             if first is not None and second is not None and first.numel()
         ]
-        sizes = [float(second.abs().nan_to_num(0, 0, 0).max()) for _, second in pairs]
-        gaps = [float((first - second).abs().nan_to_num(0, 0, 0).max()) for first, second in pairs]
+        sizes = [largest(second) for _, second in pairs]
+        gaps = [largest(first - second) for first, second in pairs]
         return max(gaps) / max(*sizes, 1e-3) if pairs else 0.0
 
 
 def _real(tensor: Tensor) -> Tensor:
+    """As real numbers, on a device where the differences can be taken in float64."""
+    tensor = tensor.to(float64_device(tensor.device))
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor

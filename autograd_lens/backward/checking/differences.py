@@ -10,6 +10,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from autograd_lens.backward.comparing import largest
+
 Verdict = Literal["agrees", "disagrees", "kink"]
 
 
@@ -37,19 +39,27 @@ class Differences:
         point: Tensor,
         weights: Sequence[Tensor],
         claimed: Tensor,
+        is_opaque: bool,
     ) -> None:
-        """``weights`` is ``g``, one for each output; it must be 0 where that is not finite."""
+        """``weights`` is ``g``, one for each output; it must be 0 where that is not finite.
+
+        A function that ``is_opaque`` may compute with less precision than its dtypes show.
+        """
         self._function = function
         self._point = point
         self._weights = weights
         self._claimed = claimed.reshape(-1).double()
         self._outputs = function(point.clone())
         self._eps = max(torch.finfo(tensor.dtype).eps for tensor in (point, *self._outputs))
-        self._step = 1e-6 if self._eps < 1e-10 else self._eps ** (1 / 3)
+        if is_opaque and self._eps < 1e-10 and self._rounds_inside():
+            self._eps = torch.finfo(torch.float32).eps
+        self.is_coarse = self._eps >= 1e-10
+        """The function has no more than float32's precision."""
+        self._step = self._eps ** (1 / 3) if self.is_coarse else 1e-6
         self._tolerance = max(1e-5, 4 * self._step)
-        self._floor = 1e-3 * self._tolerance * _largest(self._claimed)
-        self._size = max(map(_largest, map(torch.mul, weights, self._outputs)))
-        self._weight = max(map(_largest, weights))
+        self._floor = max(1e-3 * self._tolerance, 1e-6 * is_opaque) * largest(self._claimed)
+        self._size = max(map(largest, map(torch.mul, weights, self._outputs)))
+        self._weight = max(map(largest, weights))
 
     def judge(self, position: int) -> tuple[Verdict, float]:
         """The verdict on one element, and the numeric derivative that it rests on."""
@@ -110,6 +120,22 @@ class Differences:
             start, stop = (start, middle) if excess(start, middle) > 0 else (middle, stop)
         return start
 
+    def _rounds_inside(self) -> bool:
+        """Over tiny steps a float64 function is a straight line, and a float32 one a staircase."""
+        shift = 1e-6 * self._point.where(self._point != 0, 1).nan_to_num(0, 0, 0)
+        # Uneven, since a function may ignore the scale of its input, as a norm layer does.
+        shift *= 1 + torch.arange(shift.numel(), device=shift.device).view(shift.shape) % 3 / 7
+        try:
+            near, far = (self._function(self._point + share * shift) for share in (0.37, 1))
+        except (RuntimeError, ValueError, AssertionError):
+            return False
+        for start, first, second in zip(self._outputs, near, far, strict=True):
+            bends = ((first - start) - 0.37 * (second - start)).abs() / (second - start).abs()
+            bends = bends[bends.isfinite()]
+            if len(bends) and bends.median() > 1e-3:
+                return True
+        return False
+
     def _close(self, claimed: float, numeric: float, noise: float) -> bool:
         return abs(claimed - numeric) <= self._tolerance * abs(numeric) + noise + self._floor
 
@@ -139,7 +165,3 @@ class Differences:
             change += float((factor * (new - old)).where(counts, 0).sum())
             size += float((factor * old).where(counts, 0).norm())
         return change, size
-
-
-def _largest(tensor: Tensor) -> float:
-    return float(tensor.abs().nan_to_num_(0, 0, 0).max()) if tensor.numel() else 0.0

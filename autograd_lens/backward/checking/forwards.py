@@ -7,6 +7,7 @@ operators inside it are logged, and the one that made the node is taken.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,19 +22,23 @@ from autograd_lens.backward.calling.rerun import (
     kept_inputs,
     rerun,
 )
+from autograd_lens.backward.comparing import dense, largest, widened
 from autograd_lens.backward.scratch import random_state_restored
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.forward.flow import Op
+from autograd_lens.capture.forward.operations import tensors_in
 from autograd_lens.capture.forward.operator_log import (
+    Converting,
     ForwardCall,
     ForwardLog,
+    converted,
     map_tensors,
-    tensors_in,
 )
 from autograd_lens.errors import UnavailableError
 
 Conversion = Callable[[Tensor], Tensor]
 _HALVES = {torch.float16, torch.bfloat16}
+_MOST_CHANGED_BY_PRECISION = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,12 @@ class Forward:
     is_random: bool
     made_up: tuple[str, ...] = ()
     """The arguments whose real values the lens doesn't have."""
+    overrides_dtypes: bool = False
+    """The user's code computes in float64 even where it asks for float32."""
+
+    def precision_mode(self) -> AbstractContextManager[Any]:
+        """What the backward must run in, to have the forward's precision."""
+        return Converting(widened) if self.overrides_dtypes else nullcontext()
 
 
 def forwards_of(live: LiveNode) -> Iterator[Forward]:
@@ -56,7 +67,7 @@ def forwards_of(live: LiveNode) -> Iterator[Forward]:
         if rebuilt is None:
             raise
         call, differentiable, made_up = rebuilt
-        forward = _of_operator(ForwardCall(call, differentiable, None, 0, {}, False), _widened)
+        forward = _of_operator(ForwardCall(call, differentiable, None, 0, {}, False), widened)
         with ForwardLog(copies=False) as log:
             forward.function(forward.inputs)
         yield replace(forward, is_random=log.drew, made_up=tuple(made_up))
@@ -71,6 +82,13 @@ def _recorded(live: LiveNode) -> Iterator[Forward]:
             raise UnavailableError("Compiled code cannot be run in float64. Check it uncompiled.")
         yield from _of_function(op)
         return
+    for call in _operator_calls(live, op):
+        for convert in _precisions(tensor.dtype for tensor in call.differentiable):
+            yield _of_operator(call, convert)
+
+
+def _operator_calls(live: LiveNode, op: Op) -> Iterator[ForwardCall]:
+    """The operators inside ``op`` that may have made the node."""
     with ForwardLog(copies=True) as log:
         again = rerun(op)
     # CopySlices is made just after its write has run. Other nodes are made just before their
@@ -79,8 +97,7 @@ def _recorded(live: LiveNode) -> Iterator[Forward]:
     for late in (0, 1):
         for each in reversed(log.calls):
             if each.sequence == sequence + late and (not late or each.call.written):
-                for convert in _precisions(tensor.dtype for tensor in each.differentiable):
-                    yield _of_operator(each, convert)
+                yield each
 
 
 def _unseen(live: LiveNode) -> str:
@@ -95,30 +112,17 @@ def _unseen(live: LiveNode) -> str:
 def _precisions(dtypes: Iterable[torch.dtype]) -> list[Conversion]:
     """float64, then float32: some kernels lack float64, and a Function may hold float32 tensors."""
     is_single = any(dtype in (torch.float32, torch.complex64) for dtype in dtypes)
-    return [_widened, lambda tensor: tensor] if is_single else [_widened]
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    if tensor.is_complex():
-        return tensor.to(torch.complex128)
-    return tensor.double() if tensor.is_floating_point() else tensor
+    return [widened, lambda tensor: tensor] if is_single else [widened]
 
 
 def _of_operator(logged: ForwardCall, convert: Conversion) -> Forward:
     call = logged.call
     devices = {tensor.device for tensor in logged.differentiable}
 
-    def retyped(argument: Any) -> Any:
-        is_dtype = isinstance(argument, torch.dtype)
-        return convert(torch.empty(0, dtype=argument)).dtype if is_dtype else argument
-
     def function(inputs: Sequence[Tensor]) -> list[Tensor]:
         given = dict(zip(map(id, logged.differentiable), inputs, strict=True))
-        args, kwargs = map_tensors(
-            lambda tensor: convert(given.get(id(tensor), tensor)).clone(), (call.args, call.kwargs)
-        )
-        args = [retyped(each) for each in args]
-        kwargs = {name: retyped(each) for name, each in kwargs.items()}
+        arguments = map_tensors(lambda each: given.get(id(each), each), ([*call.args], call.kwargs))
+        args, kwargs = map_tensors(torch.clone, converted(convert, arguments))
         first = next(iter(args), None)
         if logged.view is not None:
             args[0] = logged.view.view_of(args[0])
@@ -136,22 +140,42 @@ def _of_function(op: Op) -> Iterator[Forward]:
     kept = dict(zip(op.inputs, (tensor.detach() for tensor in kept_inputs(op)), strict=True))
     varied = [value for value in kept if value.requires_grad]
     with ForwardLog(copies=False) as log:
-        rerun(op)
-    for convert in _precisions(value.dtype for value in varied):
+        results = rerun(op).outputs
+
+    def forward(convert: Conversion, overrides_dtypes: bool = False) -> Forward:
         tensors = {value: convert(tensor) for value, tensor in kept.items()}
 
-        def function(
-            inputs: Sequence[Tensor], tensors: dict[Any, Tensor] = tensors
-        ) -> list[Tensor]:
+        def function(inputs: Sequence[Tensor]) -> list[Tensor]:
             given = tensors | dict(zip(varied, inputs, strict=True))
-            return rerun(op, [given[value] for value in op.inputs], plainly=True).outputs
+            with made.precision_mode():
+                return rerun(op, [given[value] for value in op.inputs], plainly=True).outputs
 
-        inputs = [tensors[value] for value in varied]
-        if log.dtypes & _HALVES and _rounds_to_half(function, inputs):
+        made = Forward(function, [tensors[v] for v in varied], log.drew, (), overrides_dtypes)
+        return made
+
+    # Another dtype would draw other random numbers, and so give other results.
+    if not log.drew and _gives(throughout := forward(widened, overrides_dtypes=True), results):
+        yield throughout
+    for convert in _precisions(value.dtype for value in varied):
+        plain = forward(convert)
+        if log.dtypes & _HALVES and _rounds_to_half(plain.function, plain.inputs):
             raise UnavailableError(
                 "The forward rounds to half precision inside, too coarse for finite differences."
             )
-        yield Forward(function, inputs, log.drew)
+        yield plain
+
+
+def _gives(forward: Forward, results: list[Tensor]) -> bool:
+    """False where the code depends on its dtypes, as a kernel that is handed a pointer does."""
+    try:
+        pairs = zip(forward.function(forward.inputs), results, strict=True)
+        return all(
+            largest(dense(new) - widened(dense(old))) <= _MOST_CHANGED_BY_PRECISION * largest(new)
+            for new, old in pairs
+            if old.requires_grad
+        )
+    except Exception:  # Whatever the user's code raises for another dtype.
+        return False
 
 
 def _rounds_to_half(function: Callable[[Sequence[Tensor]], Any], inputs: list[Tensor]) -> bool:

@@ -23,6 +23,10 @@ class InputCheck:
     analytic: tuple[float, ...]
     numeric: tuple[float, ...]
     verdicts: tuple[Verdict, ...]
+    is_coarse: bool = False
+    """The forward computes in float32, so the tolerance was 2%."""
+    has_other_ratio_elsewhere: bool = False
+    """The ratio analytic / numeric did not hold at other values of the inputs."""
 
     @property
     def status(self) -> Verdict:
@@ -44,10 +48,10 @@ class InputCheck:
 
     @property
     def factor(self) -> float | None:
-        """analytic / numeric, if that is the same for all elements."""
+        """analytic / numeric, if that is the same for all elements, and at other inputs too."""
         pairs = self._smooth()
         analytic, numeric = max(pairs, key=lambda pair: abs(pair[1]), default=(0.0, 0.0))
-        if not numeric:
+        if not numeric or self.has_other_ratio_elsewhere:
             return None
         factor = analytic / numeric
         constant = all(abs(a - factor * n) <= 1e-4 * abs(analytic) for a, n in pairs)

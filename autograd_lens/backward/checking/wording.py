@@ -8,7 +8,7 @@ from autograd_lens.backward.checking.records import Check, InputCheck, Status
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.graph.numbers import counted, format_number
 
-_NOTABLE_DRIFT = 0.05
+NOTABLE_DRIFT = 0.05
 
 # What torch's formula takes for granted, and a step in a single element breaks.
 _ASSUMPTIONS = {
@@ -67,6 +67,8 @@ def conclude(
         sentences.insert(0, "The forward draws random numbers; the check held one draw fixed.")
     if precision != torch.float64:
         sentences.append("It does not run in float64, so errors below 2% go unnoticed.")
+    elif any(each.is_coarse for each in inputs):
+        sentences.append("It rounds to float32 inside, so errors below 2% go unnoticed.")
     if made_up:
         sentences.append(
             f"The lens doesn't have the real {' and '.join(made_up)}, so it checked the operator "
@@ -76,7 +78,7 @@ def conclude(
         sentences.append(f"{counted(unchecked, 'further input')} went unchecked.")
     if live.side_edges:
         sentences.append("Parameters that it uses without being given them went unchecked.")
-    if drift > _NOTABLE_DRIFT:
+    if drift > NOTABLE_DRIFT:
         sentences.append(
             f"The check built the node anew. The recorded one differs from that by {drift:.0%}: "
             "through rounding in its own dtype, or because something that it reads has changed."

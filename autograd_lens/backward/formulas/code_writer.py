@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from autograd_lens.backward.comparing import same_values
+from autograd_lens.capture.forward.operations import tensors_in
 from autograd_lens.capture.forward.operator_log import (
     OperatorCall,
     OperatorLog,
     memory_of,
-    tensors_in,
 )
 from autograd_lens.errors import UnavailableError
 
@@ -70,7 +70,7 @@ class CodeWriter:
         tainted = {memory_of(grad) for grad in tensors_in(self._grads)}
         readings = set()
         for call in self._log.calls:
-            if any(memory_of(tensor) in tainted for tensor in tensors_in((call.args, call.kwargs))):
+            if any(memory_of(tensor) in tainted for tensor in call.inputs):
                 tainted.update(map(memory_of, tensors_in(call.result) + call.written))
                 if isinstance(call.result, int | float | complex):
                     readings.add(id(call))
@@ -85,7 +85,7 @@ class CodeWriter:
                 or any(memory_of(tensor) in memory for tensor in call.written)
             ):
                 needed.append(call)
-                inputs = tensors_in((call.args, call.kwargs))
+                inputs = call.inputs
                 values.update(map(id, inputs))
                 memory.update(map(memory_of, inputs))
         return needed[::-1]
@@ -186,7 +186,7 @@ class CodeWriter:
                 lines[name] = f"{name} = {name}.clone(memory_format=torch.contiguous_format)"
             elif strided and grad.layout == torch.strided:
                 lines[name] = f"{name} = {name}.contiguous()"
-        for tensor in tensors_in([(call.args, call.kwargs) for call in self._calls]):
+        for tensor in (tensor for call in self._calls for tensor in call.inputs):
             name = self._names[id(tensor)]
             if name in self.saved and memory_of(tensor) in written:
                 lines[name] = f"{name} = {name}.clone()"

@@ -9,7 +9,7 @@ from __future__ import annotations
 from torch import Tensor
 
 from autograd_lens.backward.calling.call import run_node
-from autograd_lens.backward.calling.rerun import matches_record
+from autograd_lens.backward.comparing import matches_record
 from autograd_lens.backward.ordering import total_of
 from autograd_lens.backward.stepping.stepped_pass import SteppedPass
 from autograd_lens.capture.backward.nodes import LiveNode

@@ -10,8 +10,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from autograd_lens.backward.calling.rerun import agrees
-from autograd_lens.backward.comparing import dense, same_but_for_rounding
+from autograd_lens.backward.comparing import dense, resembles, same_but_for_rounding, widened
 from autograd_lens.backward.ordering import Start
 from autograd_lens.backward.replay import replay
 from autograd_lens.backward.stepping.records import LeafChange
@@ -38,9 +37,9 @@ class RealRun:
         real = kept.copy if kept else None
         if not records or (kept is not None and real is None):
             real = self._unedited.get(leaf)
-            if kept is not None and (real is None or not agrees(kept.summary, real)):
+            if kept is not None and (real is None or not resembles(kept, real)):
                 # A hook changed it, and only its statistics are left.
-                changed = ours is None or not agrees(kept.summary, ours)
+                changed = ours is None or not resembles(kept, ours)
                 return LeafChange(
                     leaf.id, name, measured(ours), kept.summary, math.nan, changed, complete
                 )
@@ -67,6 +66,7 @@ def _difference(ours: Tensor | None, real: Tensor | None) -> tuple[float, bool]:
     first, second = (
         torch.zeros_like(dense(either)) if each is None else dense(each) for each in (ours, real)
     )
+    changed = not same_but_for_rounding(second, first)
+    first, second = widened(first), widened(second)
     same = (first == second) | (first.isnan() & second.isnan())
-    gap = (first - second).masked_fill(same, 0).abs().double()
-    return float(gap.norm()), not same_but_for_rounding(second, first)
+    return float((first - second).masked_fill(same, 0).norm()), changed

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from autograd_lens.capture.backward.nodes import next_sequence_number
-from autograd_lens.capture.forward.operations import random_state
+from autograd_lens.capture.forward.operations import random_state, tensors_in
 from autograd_lens.capture.forward.views import Placement, placement_of
 
 
@@ -34,6 +36,10 @@ class OperatorCall:
         packet = self.operator.overloadpacket
         schemas = [getattr(packet, overload)._schema for overload in packet.overloads()]
         return sum(not any(arg.is_out for arg in schema.arguments) for schema in schemas) == 1
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return tensors_in([self.args, *self.kwargs.values()])
 
     @property
     def written(self) -> list[Tensor]:
@@ -64,7 +70,7 @@ class OperatorLog(_Log):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        for tensor in tensors_in((args, kwargs)):
+        for tensor in tensors_in([args, *kwargs.values()]):
             if id(tensor) not in self._made and id(tensor) not in self.outside:
                 self.outside[id(tensor)] = tensor.detach().clone()
         result = func(*args, **kwargs)
@@ -101,7 +107,7 @@ class ForwardLog(_Log):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        tensors = tensors_in((args, kwargs))
+        tensors = tensors_in([args, *kwargs.values()])
         devices = {tensor.device for tensor in tensors} | {kwargs.get("device")} - {None}
         may_draw = torch.Tag.nondeterministic_seeded in func.tags
         before = random_state(devices) if may_draw else {}
@@ -118,6 +124,42 @@ class ForwardLog(_Log):
         if copied:
             self.calls.append(ForwardCall(*copied, sequence, before, self.drew))
         return result
+
+
+class Converting(_Log):
+    """Passes every operator's tensors and dtypes through ``convert``, as well as its new results.
+
+    With a conversion to float64, code that asks for float32 computes in float64 all the same.
+    """
+
+    def __init__(self, convert: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self._convert = convert
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if _shares_memory(func):
+            return func(*args, **kwargs)  # A view or a write must keep its tensor's memory.
+        args, kwargs = converted(self._convert, (args, kwargs))
+        return converted(self._convert, func(*args, **kwargs))
+
+
+def converted(convert: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    """``tree`` with each tensor converted, and each dtype and device changed as a tensor's is."""
+    if isinstance(tree, Tensor):
+        return convert(tree)
+    if type(tree) in (list, tuple):
+        return type(tree)([converted(convert, each) for each in tree])
+    if isinstance(tree, dict):
+        return {key: converted(convert, each) for key, each in tree.items()}
+    if isinstance(tree, torch.dtype):
+        return convert(torch.empty(0, dtype=tree, device="cpu")).dtype
+    return convert(torch.empty(0, device=tree)).device if isinstance(tree, torch.device) else tree
+
+
+@cache
+def _shares_memory(operator: Any) -> bool:
+    return any(each.alias_info for each in operator._schema.arguments)
 
 
 def _copied(call: OperatorCall) -> tuple[OperatorCall, list[Tensor], Placement | None]:
@@ -143,6 +185,17 @@ def aten_operator(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
+def library_operator(function: type[torch.autograd.Function]) -> Any:
+    """The operator for which ``torch.library`` generated this Function, or None."""
+    forward: Any = function.forward
+    while getattr(forward, "__module__", "") == "torch._library.autograd":
+        cells = inspect.getclosurevars(forward).nonlocals
+        if "op" in cells:
+            return cells["op"]
+        forward = cells.get("orig_forward")
+    return None
+
+
 def parameters_of(operator: Any) -> list[tuple[str, str, bool]]:
     """Each parameter's name, its type, and whether it lacks a default."""
     parameters = operator._schema.arguments
@@ -151,10 +204,6 @@ def parameters_of(operator: Any) -> list[tuple[str, str, bool]]:
 
 def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
     return tree_map_only(Tensor, function, tree)
-
-
-def tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def memory_of(tensor: Tensor) -> int:
