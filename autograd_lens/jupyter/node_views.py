@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 import torch
 
+from autograd_lens.api.node import live_node_of
+from autograd_lens.api.state import state_of
 from autograd_lens.backward.calling import jacobian
 from autograd_lens.backward.checking.differences import Verdict
 from autograd_lens.backward.checking.records import Status
@@ -17,8 +19,9 @@ from autograd_lens.jupyter.protocol import request
 from autograd_lens.render.tensor_pages import tensor_page
 
 if TYPE_CHECKING:
-    from autograd_lens.api.node import Node
     from autograd_lens.jupyter.lens.widget import LensWidget
+
+TABS = ("formula", "check", "jacobian")
 
 _MOST_INPUTS = 8
 _MOST_DRAWN_ROWS = 256
@@ -85,10 +88,6 @@ class Touched(TypedDict):
     block: tuple[int, int]
 
 
-def tabs_for(node: Node) -> list[str]:
-    return ["formula", "check", "jacobian"] if node._record.kind == "backward" else []
-
-
 @request("node.formula")
 def formula(lens: LensWidget, node: int) -> FormulaView:
     derivative = lens.node(node).derivative
@@ -127,6 +126,8 @@ def code(lens: LensWidget, node: int) -> CodeView:
 def check(lens: LensWidget, node: int) -> CheckView:
     target = lens.node(node)
     result = target.check()
+    state_of(lens.trace).analysis.note_check(live_node_of(target), result)
+    lens.follow_trace()
     inputs = [
         CheckedInput(
             name=" = ".join(dict.fromkeys((checked.name, target.inputs[checked.index].name))),
@@ -152,7 +153,7 @@ def check(lens: LensWidget, node: int) -> CheckView:
 def jacobian_matrices(lens: LensWidget, node: int, output: int) -> list[MatrixView]:
     """The matrices that are small enough to draw."""
     target = lens.node(node)
-    rows = jacobian.output_shape(target._live, output).numel()
+    rows = jacobian.output_shape(live_node_of(target), output).numel()
     return [
         MatrixView(
             name=edge.name,
@@ -169,7 +170,7 @@ def jacobian_matrices(lens: LensWidget, node: int, output: int) -> list[MatrixVi
 @request("node.touches")
 def touches(lens: LensWidget, node: int, output: int, element: list[int]) -> list[Touched]:
     target = lens.node(node)
-    sent = zip(target.inputs, jacobian.row(target._live, element, output), strict=True)
+    sent = zip(target.inputs, jacobian.row(live_node_of(target), element, output), strict=True)
     rows = [(edge.name, row) for edge, row in sent if row is not None]
     rows.sort(key=lambda named: not named[1].any())
     return [_touched(name, row) for name, row in rows[:_MOST_INPUTS]]

@@ -15,6 +15,7 @@ from autograd_lens.graph.records import (
     Summary,
     TensorInfo,
 )
+from autograd_lens.graph.verdict import Verdict
 from autograd_lens.render.dot import DARK_PALETTE, PALETTE
 from autograd_lens.render.tensor_pages import TensorPage
 
@@ -89,11 +90,14 @@ class FindingFacts:
     tensor_count: int
     node: int | None
     inferred: bool
+    evidence: list[str]
+    step: int | None
+    ranks: list[int]
 
 
 @dataclass(frozen=True, slots=True)
 class Overview:
-    verdict: str
+    verdict: Verdict
     findings: list[FindingFacts]
     finding_count: int
     error: str
@@ -102,13 +106,15 @@ class Overview:
     parameter_count: int
     step_count: int
     has_gradients: bool
+    has_times: bool
+    """False where no node's time was measured, as on a GPU."""
     colours: dict[str, str]
     """For each colour in the DOT, its twin in the dark theme."""
 
 
-def overview(graph: Graph, findings: Sequence[Finding], verdict: str) -> Overview:
+def overview(graph: Graph, findings: Sequence[Finding], verdict: Verdict | str) -> Overview:
     return Overview(
-        verdict,
+        Verdict("inconclusive", verdict) if isinstance(verdict, str) else verdict,
         [_finding_facts(graph, finding) for finding in findings[:_MOST_FINDINGS]],
         len(findings),
         graph.error,
@@ -117,6 +123,7 @@ def overview(graph: Graph, findings: Sequence[Finding], verdict: str) -> Overvie
         parameter_count=sum(node.kind == "leaf" for node in graph.nodes),
         step_count=max((record.step + 1 for record in graph.steps), default=0),
         has_gradients=bool(graph.passes),
+        has_times=any(node.seconds is not None for node in graph.nodes),
         colours={PALETTE[name]: dark for name, dark in DARK_PALETTE.items()},
     )
 
@@ -145,7 +152,8 @@ def node_facts(graph: Graph, node: NodeRecord) -> NodeFacts:
 
 def node_link(node: NodeRecord) -> NodeLink:
     names = [out.name for out in node.outputs[:1] if out and out.name != node.name]
-    code = node.location.code if node.location and node.kind != "leaf" else ""
+    place = node.location if node.kind != "leaf" else None
+    code = (place.expression or place.code) if place else ""
     return NodeLink(node.id, node.name, " · ".join(filter(None, [*names, node.module, code])))
 
 
@@ -162,6 +170,9 @@ def _finding_facts(graph: Graph, finding: Finding) -> FindingFacts:
         len(finding.tensors),
         finding.node,
         finding.inferred,
+        finding.evidence,
+        finding.step,
+        finding.ranks,
     )
 
 

@@ -60,7 +60,7 @@ def summary_of(tensor: torch.Tensor) -> Summary:
 def tensor_page(
     tensor: torch.Tensor, index: Sequence[int] | None = None, longest: int = _LONGEST_SIDE
 ) -> TensorPage:
-    """By default the first slice, or the first that has a NaN or Inf."""
+    """By default the first slice that has a NaN or Inf, else the first that is not all zeros."""
     tensor, notes = _dense(tensor.detach())
     summary = summary_of(tensor)
     leading = tensor.shape[:-2]
@@ -68,7 +68,7 @@ def tensor_page(
     if tensor.numel() == 0:
         return TensorPage(shape, dtype, summary, [], np.zeros((0, 0)), notes=["It is empty."])
     if index is None:
-        index = _first_fault(tensor) if summary.state == "non-finite" else [0] * len(leading)
+        index = _telling_slice(tensor, summary)
     if len(index) != len(leading) or not all(
         isinstance(at, int) and 0 <= at < size for at, size in zip(index, leading, strict=True)
     ):
@@ -116,9 +116,12 @@ def _dense(tensor: torch.Tensor) -> tuple[torch.Tensor, list[str]]:
     return tensor.to_sparse().coalesce().values(), ["It is sparse: these are its stored values."]
 
 
-def _first_fault(tensor: torch.Tensor) -> list[int]:
-    position = int((~tensor.isfinite()).flatten().byte().argmax())
-    return [int(at) for at in np.unravel_index(position, tuple(tensor.shape) or (1,))[:-2]]
+def _telling_slice(tensor: torch.Tensor, summary: Summary) -> list[int]:
+    if tensor.dim() <= 2 or not (summary.zeros or summary.state == "non-finite"):
+        return [0] * len(tensor.shape[:-2])
+    telling = ~tensor.isfinite() if summary.state == "non-finite" else tensor != 0
+    position = int(telling.flatten().byte().argmax())
+    return [int(at) for at in np.unravel_index(position, tuple(tensor.shape))[:-2]]
 
 
 def _thin(plane: torch.Tensor, block: tuple[int, int]) -> torch.Tensor:
@@ -134,7 +137,7 @@ def _histogram(tensor: torch.Tensor, summary: Summary) -> Histogram | None:
     low, high = summary.min, summary.max
     if not (low < high and math.isfinite(high - low)):
         return None
-    counts = torch.zeros(_BINS, dtype=torch.int64)
+    counts = torch.zeros(_BINS, dtype=torch.int64, device="cpu")
     for chunk in tensor.flatten().split(_CHUNK):
         values = (chunk.abs() if chunk.is_complex() else chunk).cpu().double()
         bins = (values[values.isfinite()] - low) / (high - low) * _BINS

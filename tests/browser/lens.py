@@ -68,6 +68,33 @@ class LensView:
         return [[float(text) for text in grid.locator("td").all_inner_texts()] for grid in grids]
 
 
+def use_laptop_screen(lab):
+    lab.page.set_viewport_size({"width": 1366, "height": 768})
+    lab.page.evaluate("jupyterapp.shell.expandLeft()")
+
+
+def cut_numbers(within):
+    """The texts with a digit that reach past the side of something that clips them."""
+    return within.evaluate(
+        """(root) => {
+            const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT), cut = [];
+            for (let text; (text = walker.nextNode()); ) {
+                if (!/\\d/.test(text.data) || text.parentElement.closest(".al-source")) continue;
+                const range = document.createRange();
+                range.selectNode(text);
+                const { left, right, width } = range.getBoundingClientRect();
+                for (let el = text.parentNode; width && root.contains(el); el = el.parentNode) {
+                    const edges = el.getBoundingClientRect();
+                    const clips = getComputedStyle(el).overflowX !== "visible";
+                    const beyond = right > edges.right + 1 || left < edges.left - 1;
+                    if (clips && beyond) cut.push(text.data);
+                }
+            }
+            return cut;
+        }"""
+    )
+
+
 def trace(lab, code, options="-o t", **how):
     """Runs code under the cell magic, as the notebook's only cell."""
     lab.clear()

@@ -334,20 +334,6 @@ def test_a_layout_that_runs_out_of_time_falls_back_to_a_coarser_view(lab):
     assert 0 < lens.graph.locator(".box").count() < shown
 
 
-def test_the_quiz_hides_a_result_until_a_guess(lab):
-    lens = trace(lab, PRODUCT, "--quiz")
-    expect(lens.graph.locator(".arrow text:visible")).to_have_count(0)
-    lens.select("MulBackward0")
-    lens.call()
-    expect(lens.result).to_contain_text("Type a guess")
-    expect(lens.inspector).not_to_contain_text("294")
-    lens.inspector.get_by_label("Your guess for a").fill("100, 294")
-    lens.inspector.get_by_label("Your guess for b").fill("40, 125e1")
-    lens.call()
-    expect(lens.result.locator("summary")).to_contain_text(["Right", "Not quite"])
-    expect(lens.graph.locator(".arrow text:visible")).to_have_count(2)
-
-
 def test_an_exported_page_works_with_no_kernel(lab, tmp_path):
     lens = trace(lab, LOOP + 'odd = {"</script><b>": a}')
     lens.button("Export").click()
@@ -365,12 +351,19 @@ def test_an_exported_page_works_with_no_kernel(lab, tmp_path):
     page.close()
 
 
-def test_running_the_cell_again_frees_its_trace(lab):
-    trace(lab, PRODUCT)
-    lab.evaluate("globals().update(first=t)")
+def test_running_the_cell_again_frees_its_trace_and_copied_code_follows(lab):
+    lens = trace(lab, PRODUCT, options="")
+    lens.select("MulBackward0")
+    lens.button("Copy as Python").click()
+    expect(lens.button("Copied")).to_be_visible()
+    copied = lab.page.evaluate("navigator.clipboard.readText()")
+    lab.evaluate("globals().update(first=trace_1, grad='mine', node='mine')")
     lab.command("notebook:run-cell")
     LensView(lab.cell(1))
-    assert lab.evaluate("[first._recording is None, t._recording is None]") == [True, False]
+    lab.run(copied)
+    assert lab.evaluate("Out[max(Out)][0].tolist()") == [100, 294]
+    assert lab.evaluate("[grad, node]") == ["mine", "mine"]
+    assert "was closed" in lab.run("first.stepper()", raises=True).inner_text()
 
 
 def test_show_as_the_last_line_draws_one_lens(lab):

@@ -26,6 +26,13 @@ def call(lens, node, *seeds, **more):
     return ask(lens, "call", view="v", node=node, seeds=list(seeds), **more)
 
 
+def run(source, namespace):
+    """Runs code as a cell does, and returns the value of its last line."""
+    statements, _, last = source.rpartition("\n")
+    exec(statements, namespace)
+    return eval(last, namespace)
+
+
 @pytest.fixture
 def namespace(monkeypatch):
     variables = {"mine": torch.arange(4.0).view(2, 2), "words": "text"}
@@ -49,6 +56,7 @@ def lens(namespace):
         ("random", "7", torch.randn(2, 2, generator=torch.Generator().manual_seed(7)).tolist()),
         ("one-hot", "1, 0", [[0, 0], [1, 0]]),
         ("typed", "2", [[2, 2], [2, 2]]),
+        ("typed", "1/2 -3/4 0 1", [[0.5, -0.75], [0, 1]]),
         ("typed", "1. .5; −2e1,4", [[1, 0.5], [-20, 4]]),
         ("typed", "[[1, nan], [-inf, 4],]", [[1, torch.nan], [-torch.inf, 4]]),
         ("typed", "[1 2]\n[3 4]", [[1, 2], [3, 4]]),
@@ -62,10 +70,88 @@ def test_each_seed_and_its_copied_code_give_the_product(lens, namespace, kind, t
     call(lens, node, seed)
     torch.testing.assert_close(lens.last_result[0], expected, equal_nan=True)
 
-    statements, _, last = ask(lens, "call_source", node=node, seeds=[seed]).rpartition("\n")
-    exec(statements, namespace)
-    torch.testing.assert_close(eval(last, namespace)[0], expected, equal_nan=True)
+    namespace.update(grad="the user's", node="the user's")
+    source = ask(lens, "call_source", node=node, seeds=[seed])
+    before = namespace | {"torch": torch}
+    torch.testing.assert_close(run(source, namespace)[0], expected, equal_nan=True)
+    assert all(value is before.get(name) for name, value in namespace.items() if name[0] != "_")
     assert torch.equal(torch.get_rng_state(), random_state)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"), [("ones", ""), ("random", "1"), ("one-hot", "3, 7"), ("typed", "2")]
+)
+def test_seeds_and_histograms_ignore_the_default_device(namespace, kind, text):
+    with al.trace() as trace:
+        x = torch.arange(400.0).view(20, 20).requires_grad_()
+        x.square().sum().backward()
+    lens, seed = LensWidget(trace), {"kind": kind, "text": text}
+    node = trace.node("PowBackward0").id
+    (expected,) = call(lens, node, seed) and lens.last_result
+    with torch.device("meta"):
+        call(lens, node, seed)
+        page = ask(lens, "tensor", view="v", address={"node": node, "role": "result", "keys": [0]})
+        (copied,) = run(ask(lens, "call_source", node=node, seeds=[seed]), namespace)
+    assert sum(page["histogram"]["counts"]) == 400
+    assert torch.equal(lens.last_result[0], expected)
+    assert torch.equal(copied, expected)
+
+
+def test_copied_code_finds_its_node_in_an_edited_cell(namespace):
+    def run_cell(extra):
+        with al.trace() as namespace["t"]:
+            x = torch.ones(2, requires_grad=True)
+            for _ in range(extra):
+                x = x + 1
+            (x * 2 * 5).sum().backward()
+
+    run_cell(0)
+    second = [node.id for node in namespace["t"].nodes if node.name == "MulBackward0"][1]
+    source = ask(LensWidget(namespace["t"]), "call_source", node=second, seeds=[{"kind": "ones"}])
+    run_cell(1)
+    assert run(source, namespace)[0].tolist() == [5, 5]
+
+
+def test_a_one_hot_call_opens_on_the_slice_that_it_reaches(namespace):
+    with al.trace() as trace:
+        (torch.ones(3, 4, 2, 2, requires_grad=True) * 3).sum().backward()
+    lens, node = LensWidget(trace), trace.node("MulBackward0").id
+    call(lens, node, {"kind": "one-hot", "text": "2, 1, 0, 1"})
+    page = ask(lens, "tensor", view="v", address={"node": node, "role": "result", "keys": [0]})
+    assert page["index"] == [2, 1]
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, claimed):
+        ctx.claimed = claimed
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return ctx.claimed * grad, None
+
+
+@pytest.mark.parametrize("request_name", ["lens.verify", "node.check"])
+@pytest.mark.parametrize(("claimed", "status"), [(2, "passed"), (3, "failed")])
+def test_a_check_joins_the_open_lens(namespace, request_name, claimed, status):
+    with al.trace() as trace:
+        x = torch.tensor([1.0, 2.0], requires_grad=True)
+        Doubled.apply(x, claimed).square().sum().backward()
+    lens, node = LensWidget(trace), trace.node("DoubledBackward").id
+    assert ask(lens, "revision", view="v")["overview"]["verdict"]["status"] == "inconclusive"
+    params = {"node": node} if request_name == "node.check" else {}
+    assert "error" not in answer(lens, {"request": request_name, "params": params})[0]
+    revision = ask(lens, "revision", view="v")
+    assert revision["overview"]["verdict"]["status"] == status
+    marked = [box["node"] for box in revision["scene"]["boxes"] if box["severity"]]
+    assert marked == [node] * (status == "failed")
+    assert lens._opening["overview"].verdict == trace.verdict
+
+
+def test_the_stand_in_of_a_quiz_holds_no_answer(lens):
+    stand_in = LensWidget(lens.trace, quiz=True).stand_in()
+    assert (stand_in.picture, [*stand_in.lines]) == (b"", [])
 
 
 @pytest.mark.parametrize(
@@ -78,6 +164,7 @@ def test_each_seed_and_its_copied_code_give_the_product(lens, namespace, kind, t
         ("typed", "[[1, 2]", "brackets"),
         ("typed", "[" * 5000 + "1" + "]" * 5000, "brackets"),
         ("typed", "1 + 1", "'\\+' is not a number"),
+        ("typed", "1/0", "not a number"),
         ("one-hot", "2, 0", "no element"),
         ("one-hot", "0", "no element"),
         ("random", "-1", "whole number"),
@@ -91,12 +178,6 @@ def test_each_seed_and_its_copied_code_give_the_product(lens, namespace, kind, t
 def test_a_bad_seed_is_refused_in_plain_words(lens, kind, text, message):
     with pytest.raises(RefusedError, match=message):
         call(lens, lens.trace.node("MulBackward0").id, {"kind": kind, "text": text})
-
-
-@pytest.mark.parametrize(("guess", "correct"), [("3", True), ("3.02", True), ("3 3 3 4", False)])
-def test_a_guess_is_judged_to_one_percent(lens, guess, correct):
-    reply = call(lens, lens.trace.node("MulBackward0").id, {"kind": "ones"}, guesses=[guess])
-    assert reply["rows"][0]["correct"] is correct
 
 
 def test_a_closed_trace_says_that_its_values_are_gone(lens):

@@ -10,7 +10,8 @@ from autograd_lens.jupyter.explorers import for_node
 from autograd_lens.jupyter.lens.inspection import inspect_node
 from autograd_lens.jupyter.protocol import request
 from autograd_lens.render.dot import Overlay
-from autograd_lens.render.facts import MOST_ROWS, NodeFacts, NodeLink, node_link
+from autograd_lens.render.facts import MOST_ROWS, NodeFacts, NodeLink, Overview, node_link
+from autograd_lens.render.matches import Match, find_matches
 from autograd_lens.render.scenes import Scene, Series, repetition_series, scene_of, step_series
 
 if TYPE_CHECKING:
@@ -23,6 +24,11 @@ class Move(TypedDict, total=False):
     action: Literal["open", "close", "pick", "reveal", "open-all", "reset", "coarsen"]
     group: str
     index: int
+
+
+class Revision(TypedDict):
+    overview: Overview
+    scene: Scene
 
 
 def current_scene(lens: LensWidget, view: str) -> Scene:
@@ -62,6 +68,18 @@ def overlay(lens: LensWidget, view: str, overlay: Overlay | None) -> Scene:
     return scene
 
 
+@request("lens.verify")
+def verify(lens: LensWidget) -> None:
+    lens.trace.verify()
+    lens.follow_trace()
+
+
+@request("lens.revision")
+def revision(lens: LensWidget, view: str) -> Revision:
+    """What a view redraws once the findings or the verdict have changed."""
+    return Revision(overview=lens.overview, scene=current_scene(lens, view))
+
+
 @request("lens.select")
 def select(lens: LensWidget, node: int) -> NodeFacts:
     lens.trace.selected = selected = lens.node(node)
@@ -69,15 +87,14 @@ def select(lens: LensWidget, node: int) -> NodeFacts:
 
 
 @request("lens.search")
-def search(lens: LensWidget, view: str, text: str) -> list[NodeLink]:
-    found = lens.session(view).folding.search(text)
-    return [node_link(lens.trace._graph.nodes[node]) for node in found]
+def search(lens: LensWidget, view: str, text: str) -> list[Match]:
+    return find_matches(lens.session(view).folding, text)
 
 
 @request("lens.members")
 def members(lens: LensWidget, view: str, box: str) -> list[NodeLink]:
     found = lens.session(view).folding.members(box)[:MOST_ROWS]
-    return [node_link(lens.trace._graph.nodes[node]) for node in found]
+    return [node_link(lens.graph.nodes[node]) for node in found]
 
 
 @request("lens.repetitions")
@@ -87,14 +104,16 @@ def repetitions(lens: LensWidget, view: str, group: str) -> Series:
 
 @request("lens.steps")
 def steps(lens: LensWidget) -> list[Series]:
-    return step_series(lens.trace._graph)
+    return step_series(lens.graph)
 
 
 @request("lens.parameters")
 def parameters(lens: LensWidget) -> list[ParameterRow]:
-    return parameter_rows(lens.trace._graph, lens.trace.findings)
+    return parameter_rows(lens.graph, lens.trace.findings)
 
 
 @request("lens.explorer")
 def explorer(lens: LensWidget, view: str, node: int) -> str:
-    return lens.adopt(f"explorer {view}", for_node.explorer_for(lens.node(node)))
+    """The same explorer as last time, so that it still has the points that were dragged."""
+    place = f"explorer {view} {node}"
+    return lens.companion(place) or lens.adopt(place, for_node.explorer_for(lens.node(node)))

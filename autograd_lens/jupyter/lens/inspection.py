@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from autograd_lens.api.state import state_of
 from autograd_lens.errors import LensError
 from autograd_lens.jupyter import node_views
 from autograd_lens.jupyter.explorers import for_node
@@ -20,16 +21,20 @@ _LONGEST_TEXT = 200
 
 
 def inspect_node(trace: Trace, node: Node) -> NodeFacts:
-    facts = node_facts(trace._graph, node._record)
+    state = state_of(trace)
+    facts = node_facts(state.graph, state.graph.nodes[node.id])
     facts.why = trace.why(node)
     if facts.kind == "backward":
         try:
             facts.saved = [_saved(*entry) for entry in [*node.saved.items()][:MOST_ROWS]]
         except LensError as error:
             facts.notes.append(str(error))
-    if trace._recording is not None:
+    if state.recording is not None:
         explorer = for_node.tab_label(node)
-        facts.tabs = [*node_views.tabs_for(node), *([explorer.lower()] if explorer else [])]
+        facts.tabs = [
+            *node_views.TABS * (facts.kind == "backward"),
+            *([explorer.lower()] if explorer else []),
+        ]
     return facts
 
 

@@ -8,8 +8,10 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
+import numpy as np
 import torch
 
+from autograd_lens.api.node import record_of
 from autograd_lens.errors import ArgumentError, NotFoundError, UnavailableError
 from autograd_lens.graph.records import TensorInfo
 
@@ -33,7 +35,7 @@ def make_seed(node: Node, slot: int, seed: Seed, namespace: Mapping[str, Any]) -
     if kind == "none":
         return None
     if kind == "real":
-        return node.incoming[slot] if node._record.incoming else None
+        return node.incoming[slot] if node.incoming else None
     if kind == "variable":
         return _variable(text, namespace)
     output = _output(node, slot)
@@ -42,7 +44,7 @@ def make_seed(node: Node, slot: int, seed: Seed, namespace: Mapping[str, Any]) -
         return torch.ones(output.shape, **options)
     if kind == "random":
         generator = torch.Generator().manual_seed(_random_seed(text))
-        values = torch.randn(output.shape, dtype=_dtype(output), generator=generator)
+        values = torch.randn(output.shape, dtype=_dtype(output), device="cpu", generator=generator)
         return values.to(output.device)
     if kind == "one-hot":
         values = torch.zeros(output.shape, **options)
@@ -53,38 +55,40 @@ def make_seed(node: Node, slot: int, seed: Seed, namespace: Mapping[str, Any]) -
     raise ArgumentError(f"{kind!r} is not a kind of gradient. Choose one from the list.")
 
 
-def seed_source(node: Node, slot: int, seed: Seed, variable: str) -> list[str]:
-    """Statements that bind `variable` to what `make_seed` gives, which must have accepted it."""
+def seed_source(node: Node, slot: int, seed: Seed, node_source: str) -> str:
+    """An expression for what `make_seed` gives, which must have accepted the seed."""
     kind, text = seed["kind"], seed.get("text", "")
-    if kind == "none" or (kind == "real" and not node._record.incoming):
-        return [f"{variable} = None"]
+    if kind == "none" or (kind == "real" and not node.incoming):
+        return "None"
     if kind == "real":
-        return [f"{variable} = node.incoming[{slot}]"]
+        return f"{node_source}.incoming[{slot}]"
     if kind == "variable":
-        return [f"{variable} = {text.strip()}"]
+        return text.strip()
     output = _output(node, slot)
     shape, dtype = tuple(output.shape), f"dtype={_dtype(output)}"
-    move = "" if output.device == "cpu" else f".to({output.device!r})"
+    options = f"{dtype}, device={output.device!r}"
     if kind == "ones":
-        return [f"{variable} = torch.ones({shape}, {dtype}){move}"]
+        return f"torch.ones({shape}, {options})"
     if kind == "random":
         generator = f"torch.Generator().manual_seed({_random_seed(text)})"
-        return [f"{variable} = torch.randn({shape}, {dtype}, generator={generator}){move}"]
+        move = "" if output.device == "cpu" else f".to({output.device!r})"
+        return f"torch.randn({shape}, {dtype}, device='cpu', generator={generator}){move}"
     if kind == "one-hot":
-        element = ", ".join(map(str, _element(text, shape))) or "()"
-        return [f"{variable} = torch.zeros({shape}, {dtype}){move}", f"{variable}[{element}] = 1"]
+        position = np.ravel_multi_index(_element(text, shape), shape) if shape else 0
+        flat = f"torch.arange({math.prod(shape)}, device={output.device!r}) == {position}"
+        return f"({flat}).to({_dtype(output)}).reshape({shape})"
     numbers = _numbers(text)
     literal = re.sub("nan|inf", r"torch.\g<0>", repr(numbers))
     if isinstance(numbers, float):
-        return [f"{variable} = torch.full({shape}, {literal}, {dtype}){move}"]
-    return [f"{variable} = torch.tensor({literal}, {dtype}).reshape({shape}){move}"]
+        return f"torch.full({shape}, {literal}, {options})"
+    return f"torch.tensor({literal}, {options}).reshape({shape})"
 
 
 def typed_tensor(text: str, like: TensorInfo) -> torch.Tensor:
     """One number fills the tensor. Several are read in row-major order, or as nested lists."""
     shape, numbers = tuple(like.shape), _numbers(text)
     try:
-        values = torch.tensor(numbers, dtype=torch.float64)
+        values = torch.tensor(numbers, dtype=torch.float64, device="cpu")
     except (TypeError, ValueError):
         raise ArgumentError(f"The rows differ in length. The shape must be {shape}.") from None
     if values.dim() == 0:
@@ -116,14 +120,17 @@ def _numbers(text: str) -> Any:
 
 
 def _number(word: str) -> float:
+    numerator, slash, denominator = word.partition("/")
     try:
-        return float(word)
-    except ValueError:
-        raise ArgumentError(f"{word!r} is not a number. Type numbers such as 1, -2e-3.") from None
+        return float(numerator) / (float(denominator) if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise ArgumentError(
+            f"{word!r} is not a number. Type numbers such as 1, 1/2, -2e-3."
+        ) from None
 
 
 def _output(node: Node, slot: int) -> TensorInfo:
-    outputs = node._record.outputs
+    outputs = record_of(node).outputs
     output = outputs[slot] if 0 <= slot < len(outputs) else None
     if output is None:
         raise UnavailableError(f"Output {slot} of {node.name} takes no gradient. Choose none.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import torch
@@ -14,6 +14,10 @@ from autograd_lens.render.dot import Overlay
 if TYPE_CHECKING:
     from autograd_lens.api.stepper import Stepper
 
+_MOST_RESULTS = 8
+
+Result = tuple[torch.Tensor | None, ...]
+
 
 @dataclass
 class Session:
@@ -22,15 +26,21 @@ class Session:
     folding: Folding
     overlay: Overlay | None = None
     stepper: Stepper | None = None
-    called: int | None = None
-    result: tuple[torch.Tensor | None, ...] = ()
+    results: dict[int, Result] = field(default_factory=dict)
+    """By node, what Call returned. The latest comes last."""
 
     def stepping(self) -> Stepper:
         if self.stepper is None:
             raise UnavailableError("Stepping has ended. Switch it on again.")
         return self.stepper
 
-    def result_of(self, node: int) -> tuple[torch.Tensor | None, ...]:
-        if node != self.called:
+    def keep_result(self, node: int, result: Result) -> None:
+        self.results.pop(node, None)
+        self.results[node] = result
+        if len(self.results) > _MOST_RESULTS:
+            del self.results[next(iter(self.results))]
+
+    def result_of(self, node: int) -> Result:
+        if node not in self.results:
             raise UnavailableError("That result is gone. Press Call again.")
-        return self.result
+        return self.results[node]

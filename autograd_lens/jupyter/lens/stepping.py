@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, Literal, TypedDict
 
+from autograd_lens.api.step_details import Progress, StepDetail, step_detail
+from autograd_lens.api.stepper_state import stepper_state
 from autograd_lens.backward.stepping.records import LeafChange
 from autograd_lens.errors import ArgumentError
-from autograd_lens.graph.records import Edge, Graph, Summary
+from autograd_lens.graph.records import Edge, Graph
 from autograd_lens.graph.sizes import joint_size
 from autograd_lens.graph.view import GradientSize
 from autograd_lens.jupyter.lens.graph import current_scene
@@ -15,14 +17,10 @@ from autograd_lens.jupyter.lens.seeds import typed_tensor
 from autograd_lens.jupyter.protocol import request
 from autograd_lens.render.facts import MOST_ROWS
 from autograd_lens.render.scenes import Scene
-from autograd_lens.render.tensor_pages import summary_of
 
 if TYPE_CHECKING:
-    from autograd_lens.api.stepper import Stepper
     from autograd_lens.jupyter.lens.session import Session
     from autograd_lens.jupyter.lens.widget import LensWidget
-
-Progress = Literal["done", "partial", "ready", "waiting", "outside"]
 
 
 class StepCommand(TypedDict, total=False):
@@ -68,37 +66,6 @@ class StepView(TypedDict):
     edits: list[str]
 
 
-class Summand(TypedDict):
-    source: int | None
-    name: str
-    done: bool
-    edited: bool
-    summary: Summary | None
-
-
-class Meeting(TypedDict):
-    """The gradients for one output, and their sum so far."""
-
-    parts: list[Summand]
-    count: int
-    total: Summary | None
-    hook: str
-
-
-class Sent(TypedDict):
-    summary: Summary | None
-    edited: bool
-
-
-class StepDetail(TypedDict):
-    state: Progress
-    meetings: list[Meeting]
-    sent: list[Sent]
-    hook: str
-    identity: bool
-    can_be_identity: bool
-
-
 @request("lens.step")
 def step(lens: LensWidget, view: str, command: StepCommand) -> StepView:
     session = lens.session(view)
@@ -120,8 +87,11 @@ def step(lens: LensWidget, view: str, command: StepCommand) -> StepView:
         last=stepper.last.id if stepper.last else None,
         last_box=after.homes[stepper.last.id] if stepper.last else None,
         next_box=after.homes[stepper.next.id] if stepper.next else None,
-        boxes={box.id: stepper._group_state(folding.members(box.id)) for box in after.boxes},
-        arrows=_arrows(lens.trace._graph, session),
+        boxes={
+            box.id: stepper_state(stepper).group_state(folding.members(box.id))
+            for box in after.boxes
+        },
+        arrows=_arrows(lens.graph, session),
         edits=[edit.text for edit in stepper.edits],
     )
 
@@ -132,19 +102,8 @@ def stop_stepping(lens: LensWidget, view: str) -> None:
 
 
 @request("lens.step_detail")
-def step_detail(lens: LensWidget, view: str, node: int) -> StepDetail:
-    stepper, target = lens.session(view).stepping(), lens.node(node)
-    state = stepper.state(target)
-    inside = state != "outside"
-    edges = [stepper._edge(node, edge.index) for edge in target.inputs[:MOST_ROWS] if inside]
-    return StepDetail(
-        state=state,
-        meetings=_meetings(lens.trace._graph, stepper, node) if inside else [],
-        sent=[Sent(summary=edge.gradient, edited=edge.edited) for edge in edges],
-        hook=stepper._hook_note(node) if inside else "",
-        identity=any(edit.node == node and edit.index is None for edit in stepper.edits),
-        can_be_identity=inside and stepper.can_be_identity(target),
-    )
+def detail(lens: LensWidget, view: str, node: int) -> StepDetail:
+    return step_detail(lens.session(view).stepping(), lens.graph, lens.node(node).id)
 
 
 @request("lens.step_leaves")
@@ -204,27 +163,6 @@ def _replacement(lens: LensWidget, edge: Edge, text: str | None) -> object:
     return typed_tensor(text, edge.tensor)
 
 
-def _meetings(graph: Graph, stepper: Stepper, node: int) -> list[Meeting]:
-    return [
-        Meeting(
-            parts=[
-                Summand(
-                    source=part.source,
-                    name="seed" if part.source is None else graph.nodes[part.source].name,
-                    done=part.done,
-                    edited=part.edited,
-                    summary=None if part.gradient is None else summary_of(part.gradient),
-                )
-                for part in arrival.parts[:MOST_ROWS]
-            ],
-            count=len(arrival.parts),
-            total=None if arrival.total is None else summary_of(arrival.total),
-            hook=arrival.hook,
-        )
-        for arrival in stepper.contributions(node)[:MOST_ROWS]
-    ]
-
-
 def _arrows(graph: Graph, session: Session) -> dict[str, ArrowStep]:
     stepper, folding = session.stepping(), session.folding
     leaving: dict[str, dict[int, str]] = defaultdict(dict)
@@ -235,7 +173,10 @@ def _arrows(graph: Graph, session: Session) -> dict[str, ArrowStep]:
     for box, arrow_to in leaving.items():
         for node in folding.members(box):
             for edge in graph.nodes[node].inputs:
-                if edge.target in arrow_to and (sent := stepper._edge(node, edge.index)).done:
+                if (
+                    edge.target in arrow_to
+                    and (sent := stepper_state(stepper).edge(node, edge.index)).done
+                ):
                     computed[arrow_to[edge.target]].append(sent)
     return {
         arrow: ArrowStep(

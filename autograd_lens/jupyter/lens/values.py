@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, TypedDict
 
 import torch
 
+from autograd_lens.api.node import value_of
 from autograd_lens.errors import NotFoundError, UnavailableError
 from autograd_lens.jupyter.lens.seeds import Seed, make_seed
 from autograd_lens.jupyter.protocol import request
@@ -52,7 +53,7 @@ def _find(lens: LensWidget, view: str, address: TensorAddress) -> object:
     node, session = lens.node(address["node"]), lens.session(view)
     match (address["role"], *address["keys"]):
         case ("value", int(slot)):
-            return node._value(slot)
+            return value_of(node, slot)
         case ("saved", str(name)):
             return node.saved[name]
         case ("incoming", int(slot)):

@@ -11,21 +11,27 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from autograd_lens import ops
+from autograd_lens.api.state import state_of
 from autograd_lens.errors import NotFoundError
 from autograd_lens.graph.folding import Folding
 from autograd_lens.jupyter import cells
 from autograd_lens.jupyter.base import ViewWidget, payload
 from autograd_lens.jupyter.lens.inspection import inspect_node
+from autograd_lens.jupyter.lens.names import TraceName
 from autograd_lens.jupyter.lens.session import Session
 from autograd_lens.jupyter.stand_in import StandIn, graph_stand_in
+from autograd_lens.render.dot import to_dot
 from autograd_lens.render.facts import NodeFacts, Overview, overview
-from autograd_lens.render.scenes import Scene, fork, scene_of
+from autograd_lens.render.forward_values import forward_values
+from autograd_lens.render.scenes import Scene, scene_of
 
 if TYPE_CHECKING:
     from autograd_lens.api.node import Node
     from autograd_lens.api.trace import Trace
+    from autograd_lens.graph.records import Graph
 
 _MOST_SESSIONS = 8
+_MOST_COMPANIONS = 16
 _LONG_TRACE = 10_000
 
 
@@ -36,7 +42,10 @@ class Opening(TypedDict):
     scene: Scene
     selected: NodeFacts | None
     live: bool
-    """False for a trace that was loaded from a file, or closed."""
+    """False for a trace that was loaded from a file, or closed. Only a live one calls and edits."""
+    can_step: bool
+    has_values: bool
+    """Whether ``lens.tensor`` is answered, which the quiz needs."""
     backend: str
 
 
@@ -52,22 +61,24 @@ class LensWidget(ViewWidget):
 
     def __init__(self, trace: Trace, *, quiz: bool = False) -> None:
         self.trace = trace
-        self._folding = Folding(trace._graph, trace.findings)
+        self._shell: Any = None
+        self.trace_name = TraceName(trace, self.namespace)
+        values = forward_values(trace, self.graph)
+        self._folding = Folding(self.graph, trace.findings, values=values)
         self._sessions: dict[str, Session] = {}
         self._companions: dict[str, ViewWidget] = {}
         self._shown_by: str | None = None
-        summary = overview(trace._graph, trace.findings, trace._verdict())
-        self.findings = trace.findings[: len(summary.findings)]
+        self._read_findings()
         faults = [finding.node for finding in self.findings if finding.severity != "note"]
         trace.selected = trace.node(faults[0]) if faults and faults[0] is not None else None
-        opening = Opening(
-            overview=summary,
-            scene=scene_of(self._folding.view(), self.findings),
-            selected=inspect_node(trace, trace.selected) if trace.selected else None,
-            live=trace._recording is not None,
-            backend=_backend(trace),
-        )
-        super().__init__(_opening=opening, quiz=quiz)
+        super().__init__(_opening=self._first_screen(), quiz=quiz)
+        self._shell = get_ipython() if self.comm is not None else None
+        if self._shell is not None:
+            self._shell.events.register("post_run_cell", self.follow_trace)
+
+    @property
+    def graph(self) -> Graph:
+        return state_of(self.trace).graph
 
     @property
     def selected(self) -> Node | None:
@@ -84,8 +95,35 @@ class LensWidget(ViewWidget):
         shell = get_ipython()
         return shell.user_ns if shell else {}
 
+    def follow_trace(self, _result: object = None) -> None:
+        """Tell the views if a check has changed the findings or the verdict, here or in a cell."""
+        if (self.trace.findings, self.trace.verdict) == self._known:
+            return
+        self._read_findings()
+        self._folding = self._folding.redrawn(findings=self.trace.findings)
+        for session in self._sessions.values():
+            session.folding = session.folding.redrawn(findings=self.trace.findings)
+        self._opening = self._first_screen()
+
+    def _read_findings(self) -> None:
+        self._known = findings, verdict = self.trace.findings, self.trace.verdict
+        self.overview = overview(self.graph, findings, verdict)
+        self.findings = findings[: len(self.overview.findings)]
+
+    def _first_screen(self) -> Opening:
+        live, selected = state_of(self.trace).recording is not None, self.trace.selected
+        return Opening(
+            overview=self.overview,
+            scene=scene_of(self._folding.view(), self.findings),
+            selected=inspect_node(self.trace, selected) if selected else None,
+            live=live,
+            can_step=live and self.overview.has_gradients,
+            has_values=live,
+            backend=_backend(self.graph) if live else "",
+        )
+
     def session(self, view: str) -> Session:
-        session = self._sessions.pop(view, None) or Session(fork(self._folding))
+        session = self._sessions.pop(view, None) or Session(self._folding.redrawn())
         self._sessions[view] = session
         if len(self._sessions) > _MOST_SESSIONS:
             del self._sessions[next(iter(self._sessions))]
@@ -101,9 +139,19 @@ class LensWidget(ViewWidget):
         if previous := self._companions.pop(place, None):
             previous.close()
         self._companions[place] = widget
+        if len(self._companions) > _MOST_COMPANIONS:
+            self._companions.pop(next(iter(self._companions))).close()
         return f"anywidget:{widget.model_id}"
 
+    def companion(self, place: str) -> str | None:
+        """What the view embeds the widget by that was adopted for a place, if it is still kept."""
+        widget = self._companions.pop(place, None)
+        return None if widget is None else self.adopt(place, widget)
+
     def close(self) -> None:
+        if self._shell is not None:
+            self._shell.events.unregister("post_run_cell", self.follow_trace)
+            self._shell = None
         for companion in self._companions.values():
             companion.close()
         self._companions.clear()
@@ -113,11 +161,14 @@ class LensWidget(ViewWidget):
         super().close()
 
     def stand_in(self) -> StandIn:
-        verdict, dot = self._opening["overview"].verdict, self._opening["scene"].dot
-        return graph_stand_in(verdict, dot, self.findings)
+        if self.quiz and self._opening["has_values"]:
+            return StandIn("A quiz on the backward pass. Run the cell to take it.")
+        # Drawn again, because the scene has forward values, which are the user's data.
+        verdict, dot = self.overview.verdict, to_dot(self._folding.view())
+        return graph_stand_in(verdict.headline, dot, self.findings, verdict.status)
 
     def __repr__(self) -> str:
-        return f"<LensWidget: {self.trace._verdict()}>"
+        return f"<LensWidget: {self.trace.verdict}>"
 
     def _ipython_display_(self) -> None:
         # `t.show()` as a cell's last line both shows the lens and returns it.
@@ -135,6 +186,7 @@ def show(trace: Trace, *, quiz: bool = False) -> LensWidget | None:
     with _progress_note(trace):
         widget = LensWidget(trace, quiz=quiz)
     cells.release_on_rerun(widget.close)
+    widget.trace_name.follow_cell()
     widget._ipython_display_()
     return widget
 
@@ -142,7 +194,7 @@ def show(trace: Trace, *, quiz: bool = False) -> LensWidget | None:
 @contextmanager
 def _progress_note(trace: Trace) -> Iterator[None]:
     """A long trace takes seconds to analyse, which must not look like the user's code hanging."""
-    recording = trace._unanalysed or trace._recording
+    recording = state_of(trace).recording
     count = max(len(recording.ops), len(recording.live)) if recording else 0
     if count < _LONG_TRACE:
         yield
@@ -155,8 +207,6 @@ def _progress_note(trace: Trace) -> Iterator[None]:
         note.update({"text/plain": ""}, raw=True)
 
 
-def _backend(trace: Trace) -> str:
-    if trace._recording is None:
-        return ""
-    devices = {out.device for node in trace._graph.nodes for out in node.outputs if out}
+def _backend(graph: Graph) -> str:
+    devices = {out.device for node in graph.nodes for out in node.outputs if out}
     return ", ".join(f"{device}: {ops.backend(device)}" for device in sorted(devices - {"meta"}))

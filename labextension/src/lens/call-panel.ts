@@ -1,7 +1,7 @@
 /** Calls the selected node, and shows one result for each input. */
 import { copyButton } from "../shared/controls";
 import { type Child, h } from "../shared/dom";
-import { formatShape } from "./format";
+import { Guesses, rightBadge } from "./guesses";
 import type { Lens } from "./lens";
 import {
   button,
@@ -13,19 +13,22 @@ import {
   section,
 } from "./parts";
 import { SeedPicker } from "./seed-picker";
-import { addressed, tensorRow, tensorView } from "./tensor-view";
-import type { CallRow, NodeFacts } from "./types";
+import { addressed, type PageSource, tensorRow, tensorView } from "./tensor-view";
+import type { CallResult, CallRow, NodeFacts } from "./types";
 
 const MOST_OPEN_RESULTS = 4;
 
 export interface CallHost {
   /** Shows the kernel's widget of that reference under the lens. */
   openGraph(reference: string, title: string): void;
-  /** A guess was made, so the node's result may be shown. */
-  answered(): void;
 }
 
-export function callPanel(lens: Lens, facts: NodeFacts, host: CallHost): HTMLElement {
+export function callPanel(
+  lens: Lens,
+  facts: NodeFacts,
+  host: CallHost,
+  signal: AbortSignal,
+): HTMLElement {
   const { view } = lens;
   const node = facts.id;
   let createGraph = false;
@@ -33,18 +36,28 @@ export function callPanel(lens: Lens, facts: NodeFacts, host: CallHost): HTMLEle
   const outdate = () => result.classList.toggle("al-outdated", result.hasChildNodes());
   const pickers = facts.outputs.map((_, slot) => new SeedPicker(lens, facts, slot, outdate));
   const choice = () => ({ node, seeds: pickers.map((p) => p.seed), create_graph: createGraph });
-  const guesses = lens.conceals(node) ? guessFields(facts) : [];
+  const guesses = lens.quiz.on ? new Guesses(lens, facts) : null;
+  const hideGuesses = () =>
+    guesses?.el.toggleAttribute("hidden", !lens.quiz.hides({ sentBy: node }));
+  lens.on("answer", hideGuesses, signal);
 
+  const call = () => lens.request("lens.call", { view, ...choice() });
   const run = async (): Promise<Child> => {
-    const typed = guesses.map((field) => field?.value.trim() || null);
-    if (lens.conceals(node) && guesses.some(Boolean) && !typed.some(Boolean)) {
-      return hint("Type a guess first. The result stays hidden until then.");
-    }
-    const reply = await lens.request("lens.call", { view, ...choice(), guesses: typed });
-    if (lens.conceals(node)) {
-      lens.answer(node);
-      host.answered();
-    }
+    if (!guesses || !lens.quiz.hides({ sentBy: node })) return show(await call());
+    const reply = await call();
+    const truths = reply.rows.map((row, index) => row.tensor && resultPages(lens, node, index));
+    const reveal = () => {
+      lens.quiz.settle(node, "revealed");
+      submit.focus({ preventScroll: true });
+      showResult(run);
+    };
+    const wrong = await guesses.judge(truths, reveal);
+    if (wrong) return wrong;
+    submit.focus({ preventScroll: true });
+    lens.quiz.settle(node, "right");
+    return [h("div", { class: "al-row" }, rightBadge()), await show(reply)];
+  };
+  const show = async (reply: CallResult): Promise<Child> => {
     const openGraph = async () => {
       const reference = await lens.request("lens.open_result", { view, node });
       host.openGraph(reference, `The graph of ${facts.name}’s result`);
@@ -58,13 +71,16 @@ export function callPanel(lens: Lens, facts: NodeFacts, host: CallHost): HTMLEle
       failure,
     ];
   };
+  const showResult = (content: () => Promise<Child>) => {
+    result.classList.remove("al-outdated");
+    void fillWhenReady(result, content).then(() => scrollWithinPanel(panel));
+  };
   const onsubmit = (event: Event) => {
     event.preventDefault();
-    result.classList.remove("al-outdated");
-    void fillWhenReady(result, run).then(() => scrollWithinPanel(panel));
+    showResult(run);
   };
 
-  const call = h("button", { class: "al-button al-primary al-call", type: "submit" }, "Call");
+  const submit = h("button", { class: "al-button al-primary al-call", type: "submit" }, "Call");
   const several = pickers.length > 1;
   const choices = pickers.map((picker, slot) => [
     h(
@@ -72,7 +88,7 @@ export function callPanel(lens: Lens, facts: NodeFacts, host: CallHost): HTMLEle
       { class: "al-seed" },
       several && hintSpan(facts.outputs[slot]?.name || `output ${slot}`),
       picker.select,
-      !several && call,
+      !several && submit,
     ),
     picker.details,
   ]);
@@ -86,35 +102,25 @@ export function callPanel(lens: Lens, facts: NodeFacts, host: CallHost): HTMLEle
     "form",
     { onsubmit, novalidate: true },
     choices,
-    guesses.map((field, index) => {
-      const label = `Your guess for ${facts.inputs[index].name}`;
-      return field && h("label", { class: "al-field" }, label, field);
-    }),
-    h("div", { class: "al-call-options" }, several && call, keepGraph, copy),
+    guesses?.el,
+    h("div", { class: "al-call-options" }, several && submit, keepGraph, copy),
   );
   const panel = section("Call it with", form, result);
   return panel;
 }
 
-function guessFields({ inputs }: NodeFacts): (HTMLInputElement | null)[] {
-  return inputs.map(({ target, tensor }) => {
-    if (target === null) return null;
-    const placeholder = tensor ? formatShape(tensor.shape) : "";
-    return h("input", { class: "al-input al-mono", placeholder, spellcheck: "false" });
-  });
+function resultPages(lens: Lens, node: number, index: number): PageSource {
+  return addressed(lens, { node, role: "result", keys: [index] });
 }
 
 async function resultRow(lens: Lens, node: number, row: CallRow, index: number): Promise<Child> {
-  const { name: label, tensor, summary, correct } = row;
+  const { name: label, tensor, summary } = row;
   if (!tensor) {
     return tensorRow({ label, badge: hintSpan(row.needed ? "None" : "None: needs no gradient") });
   }
   const open = index < MOST_OPEN_RESULTS;
-  const load = () => tensorView(lens, addressed(lens, { node, role: "result", keys: [index] }));
+  const load = () => tensorView(lens, resultPages(lens, node, index));
   // The result appears whole, not as headings that fill in later.
   const ready = open ? await load() : null;
-  const badge =
-    correct !== null &&
-    h("b", { "data-severity": correct ? "ok" : "warning" }, correct ? "✓ Right" : "✗ Not quite");
-  return tensorRow({ label, tensor, summary, badge, open, content: async () => ready ?? load() });
+  return tensorRow({ label, tensor, summary, open, content: async () => ready ?? load() });
 }

@@ -5,8 +5,8 @@ import { legend } from "./legend";
 import type { Lens } from "./lens";
 import { paintMarks } from "./marks";
 import { DIRECTIONS, neighbour } from "./navigation";
-import { iconButton, popover } from "./parts";
-import { addDarkColours, Picture } from "./picture";
+import { hasFocus, iconButton, popover } from "./parts";
+import { Picture } from "./picture";
 import { type Bounds, Viewport } from "./viewport";
 
 const ZOOM_STEP = 1.25;
@@ -34,6 +34,8 @@ export class Canvas {
         tabindex: -1,
         onclick: (event) => this.click(event),
         onkeydown: (event) => this.press(event),
+        onpointerover: (event) => lens.emit("hover", partAt(event.target as Element) ?? null),
+        onpointerleave: () => lens.emit("hover", null),
         // The browser scrolls even a clipped element to show a focused box.
         onscroll: () => this.frame.scrollTo(0, 0),
       },
@@ -44,11 +46,14 @@ export class Canvas {
     const empty = !lens.scene.boxes.length && h("div", { class: "al-empty" }, NO_GRAPH);
     this.el = h("div", { class: "al-stage" }, this.frame, empty, this.tools(), notice);
 
-    addDarkColours(lens.opening.overview.colours);
     lens.on("scene", ({ picture, anchor, home }) => this.draw(picture, anchor, home));
-    for (const change of ["selection", "finding", "step", "quiz"] as const) {
+    for (const change of ["selection", "finding", "step", "quiz", "answer", "overview"] as const) {
       lens.on(change, () => this.repaint());
     }
+    lens.on("hover", (box) => {
+      this.layer.querySelector(".al-lit")?.classList.remove("al-lit");
+      this.picture?.parts.get(box ?? "")?.classList.add("al-lit");
+    });
     lens.on("attention", (box) => this.show(box));
     lens.on("found", (box) => this.show(box, "showLegibly"));
     lens.on("busy", (busy) => this.frame.setAttribute("aria-busy", String(busy)));
@@ -66,10 +71,10 @@ export class Canvas {
     (stop ?? this.frame).focus({ preventScroll: true });
   }
 
-  repaint(): void {
+  private repaint(): void {
     if (!this.picture) return;
     paintMarks(this.lens, this.picture);
-    const focused = this.frame.contains(document.activeElement);
+    const focused = hasFocus(this.frame);
     // One box at a time is a tab stop.
     this.frame.querySelector('[tabindex="0"]')?.setAttribute("tabindex", "-1");
     this.picture.focusable(this.current() ?? "")?.setAttribute("tabindex", "0");
@@ -101,7 +106,7 @@ export class Canvas {
 
   private draw(source: SVGSVGElement, anchor: string | undefined, home: boolean): void {
     const before = this.bounds(anchor);
-    const focused = this.frame.contains(document.activeElement);
+    const focused = hasFocus(this.frame);
     if (focused) this.frame.focus({ preventScroll: true });
     this.picture = new Picture(source, this.lens.scene);
     this.layer.replaceChildren(this.picture.root);

@@ -1,22 +1,24 @@
 /** The band above the graph: one finding at a time, and what the lens could not record. */
 import { type Child, h, setChildren } from "../shared/dom";
-import { formatCount } from "./format";
+import { formatCount, formatRanks } from "./format";
 import type { Lens } from "./lens";
 import { button, hint, icon, iconButton, prose } from "./parts";
+import { userLine } from "./places";
 import { highlight, locationLink } from "./source";
 import type { FindingFacts, Place } from "./types";
 
 const LONGEST_ERROR = 110;
 
 export function findingsBand(lens: Lens): HTMLElement {
-  const { findings, error, notes, verdict } = lens.opening.overview;
   const body = h("div", { class: "al-finding-body", "aria-live": "polite" });
   const count = h("span", { class: "al-muted" });
-  const turn = (by: number) => () =>
-    lens.showFinding(((lens.finding ?? 0) + by + findings.length) % findings.length);
+  const turn = (by: number) => () => {
+    const { length } = lens.overview.findings;
+    return lens.showFinding(((lens.finding ?? 0) + by + length) % length);
+  };
   const pager = h(
     "div",
-    { class: "al-pager", hidden: findings.length < 2 },
+    { class: "al-pager" },
     iconButton("previous", "Previous finding", turn(-1)),
     count,
     iconButton("next", "Next finding", turn(1)),
@@ -30,31 +32,46 @@ export function findingsBand(lens: Lens): HTMLElement {
   };
   const more = button("More", unfold, { class: "al-link al-finding-more", "aria-expanded": false });
 
+  const remarks = h("div");
+  const showOrHide = () =>
+    (card.hidden = lens.finding === null || lens.step !== null || lens.quiz.hides("whole-pass"));
   const show = () => {
-    card.hidden = lens.finding === null || lens.step !== null;
-    if (lens.finding === null) return;
+    showOrHide();
+    if (lens.finding === null || lens.quiz.hides("whole-pass")) return setChildren(body);
+    const { findings } = lens.overview;
     const finding = findings[lens.finding];
     card.dataset.severity = finding.severity;
+    pager.hidden = findings.length < 2;
     count.textContent = `${lens.finding + 1} of ${findings.length}`;
     setChildren(body, describe(lens, finding, more));
   };
+  const showAll = () => {
+    show();
+    setChildren(remarks, remarksOn(lens));
+    const findings = lens.quiz.hides("whole-pass") ? [] : lens.overview.findings;
+    lens.page.extension?.mark(
+      findings.flatMap(({ location, severity, message }) =>
+        location && severity !== "note" ? [{ location, severity, message }] : [],
+      ),
+    );
+  };
   lens.on("finding", show);
-  lens.on("step", () => (card.hidden = lens.finding === null || lens.step !== null));
-  show();
+  lens.on("step", showOrHide);
+  for (const change of ["overview", "quiz"] as const) lens.on(change, showAll);
+  showAll();
+  return h("div", {}, card, remarks);
+}
 
-  lens.page.extension?.mark(
-    findings.flatMap(({ location, severity, message }) =>
-      location && severity !== "note" ? [{ location, severity, message }] : [],
-    ),
-  );
+function remarksOn({ overview: { error, notes, verdict } }: Lens): Child[] {
   const raised = error && `The code raised ${shorten(error.split("\n")[0])}`;
   const remark = (text: string, classes: string) =>
     h("div", { class: classes, title: text }, icon("note"), hint(prose(text)));
-  const remarks = [
+  return [
     !!raised && remark(raised, "al-remark al-raised"),
-    notes.filter((note) => !verdict.includes(note)).map((note) => remark(note, "al-remark")),
+    notes
+      .filter((note) => !verdict.headline.includes(note))
+      .map((note) => remark(note, "al-remark")),
   ];
-  return h("div", {}, card, remarks);
 }
 
 /** The whole message is in the cell's traceback. */
@@ -63,7 +80,8 @@ function shorten(text: string): string {
 }
 
 function describe(lens: Lens, finding: FindingFacts, more: HTMLElement): Child[] {
-  const { location, related, tensors, tensor_count } = finding;
+  const { location, related, tensors, tensor_count, evidence, step, ranks } = finding;
+  const inLoop = step !== null && (step > 0 || lens.overview.step_count > 1);
   const others = tensor_count - tensors.length;
   const row = (label: string, ...content: Child[]) => [h("dt", {}, label), h("dd", {}, content)];
   const lesser = (label: string, ...content: Child[]) =>
@@ -78,9 +96,11 @@ function describe(lens: Lens, finding: FindingFacts, more: HTMLElement): Child[]
         icon(finding.severity),
         finding.kind,
       ),
+      inLoop && h("span", { class: "al-tag" }, `step ${formatCount(step)}`),
+      ranks.length > 0 && h("span", { class: "al-tag" }, formatRanks(ranks)),
       prose(finding.message),
       finding.inferred && h("span", { class: "al-muted" }, " (Inferred from its effects.)"),
-      related.length + tensors.length > 0 && [" ", more],
+      related.length + tensors.length + evidence.length > 0 && [" ", more],
     ),
     h(
       "dl",
@@ -97,6 +117,7 @@ function describe(lens: Lens, finding: FindingFacts, more: HTMLElement): Child[]
           tensors.map((name) => [h("code", {}, name), " "]),
           others > 0 && `and ${formatCount(others)} more`,
         ),
+      evidence.length > 0 && lesser("Evidence", prose(evidence.join(" "))),
       !!finding.fix && row("Fix", prose(finding.fix)),
     ),
   ];
@@ -110,5 +131,6 @@ function place(lens: Lens, where: Place, main: boolean): HTMLElement {
     !!where.code && h(main ? "mark" : "code", { title: where.code }, highlight(where.code)),
     locationLink(lens, where),
     !!remark && h("span", { class: "al-muted" }, remark),
+    userLine(lens, where),
   );
 }

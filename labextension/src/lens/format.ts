@@ -17,6 +17,25 @@ export function counted(count: number, noun: string): string {
   return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+/** "rank 1", or "ranks 0–3, 7". */
+export function formatRanks(ranks: number[]): string {
+  const runs: number[][] = [];
+  for (const rank of ranks.toSorted((a, b) => a - b)) {
+    const run = runs.at(-1);
+    if (run?.at(-1) === rank - 1) run.push(rank);
+    else runs.push([rank]);
+  }
+  const texts = runs.map((run) => (run.length > 2 ? `${run[0]}–${run.at(-1)}` : run.join(", ")));
+  return `rank${ranks.length > 1 ? "s" : ""} ${texts.join(", ")}`;
+}
+
+/** Never rounds to 0% or 100%, which would say something else. */
+export function formatPercent(share: number): string {
+  const rounded = Math.round(share * 100);
+  if (rounded === 0 && share > 0) return "<1%";
+  return rounded === 100 && share < 1 ? ">99%" : `${rounded}%`;
+}
+
 export function formatShape(shape: number[]): string {
   return shape.length ? shape.join("×") : "scalar";
 }

@@ -32,12 +32,14 @@ export function groupPanel(lens: Lens, id: string): Child[] {
 }
 
 function summary(lens: Lens, { location, gradient, finding }: Box): Child[] {
+  const open = !lens.quiz.hides("whole-pass");
   const inBand = finding === lens.finding && !lens.step;
-  const worst = finding === null || inBand ? undefined : lens.opening.overview.findings[finding];
+  const worst = finding === null || inBand ? undefined : lens.overview.findings[finding];
   return [
     location && sourceExcerpt([{ number: location.line, text: location.code }], location.line),
-    !lens.quiz && h("div", { class: "al-row" }, "Gradient of its results", sizeBadge(gradient)),
-    worst &&
+    open && h("div", { class: "al-row" }, "Gradient of its results", sizeBadge(gradient)),
+    open &&
+      worst &&
       h(
         "div",
         { class: "al-why" },
@@ -82,6 +84,6 @@ function repetitions(lens: Lens, group: Box | Cluster): HTMLElement {
       turn("next", "Later repetition", 1),
       `of 0 to ${formatCount(last)}`,
     ),
-    !lens.quiz && later(chart),
+    !lens.quiz.hides("whole-pass") && later(chart),
   );
 }

@@ -20,9 +20,10 @@ function explorerTab(lens: Lens, label: string): InspectorTab {
 
 export function render(context: ViewContext): void {
   const opening = context.get<Opening>("_opening");
-  const lens = new Lens(context, opening, (name, params) => context.request(name, params), context);
-  const followQuiz = () => lens.setQuiz(opening.live && context.get<boolean>("quiz"));
-  followQuiz();
-  context.onChange("quiz", followQuiz);
+  const quiz = () => opening.has_values && context.get<boolean>("quiz");
+  const request: ViewContext["request"] = (name, params) => context.request(name, params);
+  const lens = new Lens(context, opening, request, context, quiz());
+  context.onChange("quiz", () => lens.quiz.switch(quiz()));
+  context.onChange("_opening", () => void lens.revise());
   mountLens(lens, [...nodeViewTabs, explorerTab(lens, "Kernel"), explorerTab(lens, "Field")]);
 }

@@ -1,25 +1,30 @@
 /** The panel beside the graph: a heading for the selection, and its tabs. */
 import { type Child, h, setChildren } from "../shared/dom";
-import type { CallHost } from "./call-panel";
+import { type CallHost, callPanel } from "./call-panel";
 import { counted } from "./format";
 import { groupPanel } from "./group-panel";
+import { Kept } from "./kept";
 import { legend } from "./legend";
 import type { Lens } from "./lens";
 import { nodePanel } from "./node-panel";
-import { button, fillWhenReady, hint, section, tabList } from "./parts";
+import { button, fillWhenReady, focused, hasFocus, hint, section, tabList } from "./parts";
 import { locationLink } from "./source";
 import { leafSection, stepPanel } from "./step-panel";
 import type { InspectorTab } from "./tabs";
 import type { Cluster, Location, NodeFacts } from "./types";
 
 const MOST_CRUMBS = 2;
+const MOST_KEPT = 16;
 
 export class Inspector {
   readonly el: HTMLElement;
   private readonly heading = h("header", { class: "al-inspector-head" });
   private readonly tabs = h("div");
   private readonly panel = h("div", { class: "al-panel", tabindex: -1 });
+  /** Keyed by tab and node, such as `formula 12`. */
+  private readonly kept: Kept<Promise<Child>>;
   private tab = "node";
+  private shownTab = "";
   private stepping = false;
   private shown = new AbortController();
   private scheduled = false;
@@ -31,13 +36,17 @@ export class Inspector {
   ) {
     const attributes = { class: "al-inspector", "aria-label": "Inspector" };
     this.el = h("section", attributes, this.heading, this.tabs, this.panel);
+    this.kept = new Kept(MOST_KEPT, lens.page.signal);
     lens.on("selection", () => {
       this.panel.scrollTop = 0;
       this.schedule();
     });
-    lens.on("quiz", () => this.schedule());
+    lens.on("quiz", () => this.renew());
+    lens.on("answer", () => this.renew("step"));
+    lens.on("overview", () => this.renew("node"));
     lens.on("scene", () => lens.selection?.node === null && this.schedule());
     lens.on("step", () => {
+      this.kept.drop((key) => key.startsWith("step "));
       const stepping = lens.step !== null;
       if (stepping !== this.stepping) this.tab = stepping ? "step" : "node";
       if (stepping !== this.stepping || this.tab === "step") this.schedule();
@@ -54,6 +63,12 @@ export class Inspector {
 
   call(): void {
     this.panel.querySelector<HTMLElement>(".al-call")?.click();
+  }
+
+  /** Drops what is kept of one tab, or of all. */
+  private renew(tab?: string): void {
+    this.kept.drop((key) => tab === undefined || key.startsWith(`${tab} `));
+    if (tab === undefined || tab === this.shownTab || !this.lens.selection?.facts) this.schedule();
   }
 
   /** A step changes the selection too: both make one redraw. */
@@ -76,7 +91,7 @@ export class Inspector {
     else if (!selection?.facts) this.title("", "", null, null);
 
     const facts = selection?.facts;
-    if (this.tabs.contains(document.activeElement)) this.panel.focus({ preventScroll: true });
+    if (hasFocus(this.tabs)) this.panel.focus({ preventScroll: true });
     // Until the new node's facts arrive, the tabs are still those of the last one.
     for (const tab of this.tabs.children) tab.toggleAttribute("inert", true);
     if (!facts) {
@@ -136,21 +151,40 @@ export class Inspector {
     return current;
   }
 
-  private async content(node: NodeFacts, id: string, signal: AbortSignal): Promise<Child> {
+  private async content(node: NodeFacts, id: string, shown: AbortSignal): Promise<Child> {
     const { lens } = this;
     const tab = this.extraTabs.find((candidate) => candidate.id === id);
-    this.el.classList.toggle("al-wide", tab?.wide ?? false);
-    if (id === "step") return stepPanel(lens, node);
+    const secret = !!tab && lens.quiz.hides({ around: node.id });
+    this.shownTab = id;
+    this.el.classList.toggle("al-wide", !!tab?.wide && !secret);
+    if (secret) return hint("The quiz hides this until this node and those above it are answered.");
+    if (tab?.wide) return this.extraTab(tab, node, shown);
+    const keep = (name: string, make: (signal: AbortSignal) => Child | Promise<Child>) => {
+      const key = `${name} ${node.id}`;
+      const content = this.kept.get(key, async (signal) => make(signal));
+      content.catch(() => this.kept.drop((each) => each === key));
+      return content;
+    };
+    if (id === "step") return keep(id, () => stepPanel(lens, node));
+    if (tab) return keep(id, (signal) => this.extraTab(tab, node, signal));
+    // The call outlives the facts around it, which a check can change.
+    const callable = node.kind === "backward" && lens.opening.live;
+    const call =
+      callable && (await keep("call", (signal) => callPanel(lens, node, this.host, signal)));
+    return keep(id, (signal) => nodePanel(lens, node, call, signal));
+  }
+
+  private extraTab(tab: InspectorTab, node: NodeFacts, signal: AbortSignal): Child {
+    const { lens } = this;
     const view = lens.kernel;
-    if (!tab || !view) return nodePanel(lens, node, this.host);
-    if (lens.conceals(node.id)) return hint("The quiz hides this until you have guessed.");
     // A tab draws into a panel that is already in the page, so that it can measure it.
     const [body, failure] = [h("div"), h("div")];
     const select = (other: number) => void lens.reveal(other);
+    const revise = () => lens.revise();
     setTimeout(() => {
-      if (signal.aborted) return;
+      if (signal.aborted || !view) return;
       void fillWhenReady(failure, async () => {
-        await tab.render(body, { node, view, signal, select });
+        await tab.render(body, { node, view, signal, select, revise });
         return null;
       });
     });
@@ -161,21 +195,21 @@ export class Inspector {
   private fill(content: (signal: AbortSignal) => Promise<Child>): void {
     this.shown.abort();
     const { signal } = (this.shown = new AbortController());
-    const active = document.activeElement as HTMLElement | null;
+    const active = focused(this.panel);
     const key = active?.dataset.key;
-    if (this.panel.contains(active)) this.panel.focus({ preventScroll: true });
+    if (hasFocus(this.panel)) this.panel.focus({ preventScroll: true });
     void fillWhenReady(this.panel, () => content(signal)).then(() => {
-      if (!key || document.activeElement !== this.panel) return;
+      if (!key || focused(this.panel) !== this.panel) return;
       this.panel.querySelector<HTMLElement>(`[data-key="${key}"]`)?.focus({ preventScroll: true });
     });
   }
 
   private introduction(): Child[] {
-    const { overview, live, backend } = this.lens.opening;
-    const { node_count: nodes, parameter_count: leaves } = overview;
+    const { live, backend } = this.lens.opening;
+    const { node_count: nodes, parameter_count: leaves } = this.lens.overview;
     const size = [counted(nodes - leaves, "operation"), counted(leaves, "leaf tensor")];
-    const invitation = this.lens.quiz
-      ? "Quiz: click a node, guess what it sends on, and press Call. "
+    const invitation = this.lens.quiz.on
+      ? `Quiz: click a node, guess what it sends on, and press ${live ? "Call" : "Guess"}. `
       : `Click a node to inspect it${live ? " and call it" : ""}. `;
     return [
       h(

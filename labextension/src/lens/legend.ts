@@ -28,8 +28,9 @@ const KEYS = [
   ["/", "Search"],
 ];
 
-const LIVE_KEYS = [
-  ["c", "Call the node"],
+const CALL_KEYS = [["c", "Call the node"]];
+
+const STEP_KEYS = [
   ["s b o", "Step, back, over a group"],
   ["t p e r", "To selection, problem, end; reset"],
 ];
@@ -45,14 +46,17 @@ export function legend(lens: Lens): HTMLElement {
     const line = svg("path", { class: "al-shaft", d: "M1 8h24" });
     return entry(svg("g", {}, line, svg("path", { d: head })), kind, text);
   });
-  const keys = [...KEYS, ...(lens.opening.live ? LIVE_KEYS : [])].map(([names, text]) => [
-    h(
-      "dt",
-      {},
-      names.split(" ").map((name) => h("kbd", {}, name)),
-    ),
-    h("dd", {}, text),
-  ]);
+  const { live, can_step } = lens.opening;
+  const keys = [...KEYS, ...(live ? CALL_KEYS : []), ...(can_step ? STEP_KEYS : [])].map(
+    ([names, text]) => [
+      h(
+        "dt",
+        {},
+        names.split(" ").map((name) => h("kbd", {}, name)),
+      ),
+      h("dd", {}, text),
+    ],
+  );
   return h(
     "div",
     {},

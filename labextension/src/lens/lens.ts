@@ -1,7 +1,18 @@
 /** The state of one view of a lens, and every change to it. The parts on screen listen. */
 import type { Page, ViewContext } from "../shared/context";
 import { layOut, parseSvg } from "../shared/graphviz";
-import type { Box, Cluster, Move, NodeFacts, Opening, Scene, StepCommand, StepView } from "./types";
+import { Quiz } from "./quiz";
+import type {
+  Box,
+  Cluster,
+  Move,
+  NodeFacts,
+  Opening,
+  Overview,
+  Scene,
+  StepCommand,
+  StepView,
+} from "./types";
 
 const LAYOUT_SECONDS = 4;
 
@@ -24,7 +35,14 @@ interface Events {
   found: string;
   finding: undefined;
   step: undefined;
+  /** The findings or the verdict have changed. */
+  overview: undefined;
+  /** The quiz has started or ended. */
   quiz: undefined;
+  /** The quiz has given up one node's answer. */
+  answer: undefined;
+  /** The pointer is on this box, or on its expression in the inspector or the editor. */
+  hover: string | null;
   busy: boolean;
   /** An error or a remark that belongs to no panel. Null withdraws it. */
   notice: Error | string | null;
@@ -33,12 +51,12 @@ interface Events {
 export class Lens {
   /** Names this view's session in the kernel. */
   readonly view = Math.random().toString(36).slice(2);
+  overview: Overview;
   scene: Scene;
   selection: Selection | null = null;
   finding: number | null = null;
   step: StepView | null = null;
-  quiz = false;
-  private readonly answered = new Set<number>();
+  readonly quiz = new Quiz(this);
   private readonly events = new EventTarget();
   private queue: Promise<unknown> = Promise.resolve();
 
@@ -48,9 +66,16 @@ export class Lens {
     readonly request: ViewContext["request"],
     /** Absent in a saved page. */
     readonly kernel?: ViewContext,
+    quiz = false,
   ) {
+    this.overview = opening.overview;
     this.scene = opening.scene;
     const { findings } = opening.overview;
+    if (quiz && opening.has_values) {
+      // Where the first finding lies is an answer too.
+      this.quiz.switch(true);
+      return;
+    }
     if (findings.length && findings[0].severity !== "note") this.finding = 0;
     if (opening.selected) {
       const node = opening.selected.id;
@@ -101,8 +126,33 @@ export class Lens {
   async showFinding(index: number): Promise<void> {
     this.finding = index;
     this.emit("finding");
-    const { node } = this.opening.overview.findings[index];
+    const { node } = this.overview.findings[index];
     if (node !== null) await this.reveal(node);
+  }
+
+  /** Fetches the findings, the verdict and their marks again. A new alarm comes into view. */
+  async revise(): Promise<void> {
+    let alarm = -1;
+    await this.inTurn(async () => {
+      const { overview, scene } = await this.request("lens.revision", { view: this.view });
+      if (JSON.stringify(overview) === JSON.stringify(this.overview)) return;
+      const before = this.overview.findings.map(({ message }) => message);
+      alarm = overview.findings.findIndex(
+        ({ message, severity }) => severity !== "note" && !before.includes(message),
+      );
+      const shown = overview.findings.findIndex(
+        ({ message }) => message === before[this.finding ?? -1],
+      );
+      this.finding = null;
+      await this.draw(scene, this.selection?.box ?? undefined, false);
+      this.overview = overview;
+      this.finding = shown < 0 ? null : shown;
+      if (this.selection?.node != null) {
+        this.selection.facts = this.request("lens.select", { node: this.selection.node });
+      }
+      this.emit("overview");
+    });
+    if (alarm >= 0 && !this.quiz.on) await this.showFinding(alarm);
   }
 
   /** Opens a closed group, moves into the rest of an open one, or closes it. */
@@ -152,29 +202,7 @@ export class Lens {
     });
   }
 
-  setQuiz(on: boolean): void {
-    if (on === this.quiz) return;
-    this.quiz = on;
-    this.answered.clear();
-    this.emit("quiz");
-  }
-
-  /** Whether the quiz still hides what this node sends on. */
-  conceals(node: number | null): boolean {
-    return this.quiz && (node === null || !this.answered.has(node));
-  }
-
-  /** Whether the quiz still hides what arrives at a box. */
-  concealsArrival(box: string | null): boolean {
-    const senders = this.scene.links.filter((link) => link.target === box);
-    return senders.some((link) => this.conceals(this.box(link.source)?.node ?? null));
-  }
-
-  answer(node: number): void {
-    this.answered.add(node);
-  }
-
-  private boxOf(node: number): string | null {
+  boxOf(node: number): string | null {
     return this.scene.boxes.find((box) => box.node === node)?.id ?? null;
   }
 

@@ -2,20 +2,26 @@
 import { svg } from "../shared/dom";
 import { formatSize } from "./format";
 import type { Lens } from "./lens";
-import { numbersIn, type Picture } from "./picture";
+import { boxLabel, numbersIn, type Picture } from "./picture";
 import type { ArrowStep } from "./types";
 
 export function paintMarks(lens: Lens, picture: Picture): void {
-  const { scene, selection, step } = lens;
-  const branch = new Set(lens.finding === null || step ? [] : scene.branches[lens.finding]);
-  for (const { id, node } of scene.boxes) {
+  const { scene, selection, step, quiz } = lens;
+  const branch = new Set(
+    lens.finding === null || step || quiz.on ? [] : scene.branches[lens.finding],
+  );
+  for (const box of scene.boxes) {
+    const { id, node } = box;
     const part = picture.parts.get(id);
     if (!part) continue;
     const selected = id === selection?.box || (node !== null && node === selection?.node);
     part.classList.toggle("al-selected", selected);
     part.classList.toggle("al-affected", branch.has(id));
     part.classList.toggle("al-next", id === step?.next_box);
-    part.classList.toggle("al-veiled", step !== null || lens.quiz);
+    part.classList.toggle("al-veiled", step !== null || quiz.hides("whole-pass"));
+    const secret = quiz.hides({ around: node });
+    part.classList.toggle("al-quizzed", secret);
+    part.setAttribute("aria-label", boxLabel(box, !secret));
     setAttribute(part, "aria-current", selected ? "true" : null);
     setAttribute(part, "data-progress", step?.boxes[id] ?? null);
   }
@@ -26,7 +32,7 @@ export function paintMarks(lens: Lens, picture: Picture): void {
   for (const { id, source, target } of scene.links) {
     const part = picture.parts.get(id);
     if (!part || part.matches(".untracked")) continue;
-    const concealed = lens.conceals(nodes.get(source) ?? null);
+    const concealed = quiz.hides({ sentBy: nodes.get(source) ?? null });
     const computed = concealed ? undefined : step?.arrows[id];
     part.classList.toggle("al-adjacent", selection?.box === source || selection?.box === target);
     part.classList.toggle("al-edited", computed?.edited ?? false);

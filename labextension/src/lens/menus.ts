@@ -56,16 +56,14 @@ export function viewMenu(lens: Lens): HTMLElement {
         close();
         action();
       });
-    const shades = OVERLAYS.map(([value, label]) => {
+    const measured = OVERLAYS.filter(([value]) => value !== "time" || lens.overview.has_times);
+    const shades = measured.map(([value, label]) => {
       const onchange = () => void lens.shade((overlay = value));
       const name = `al-overlay-${lens.view}`;
       const input = h("input", { type: "radio", name, checked: value === overlay, onchange });
       return h("label", { class: "al-check" }, input, label);
     });
-    const setQuiz = (on: boolean) => {
-      lens.setQuiz(on);
-      lens.kernel?.set("quiz", on);
-    };
+    const quiz = checkbox("Quiz: guess first", lens.quiz.on, (on) => lens.quiz.switch(on));
     const detach = lens.page.extension?.detach;
     return [
       section(
@@ -74,7 +72,7 @@ export function viewMenu(lens: Lens): HTMLElement {
         closing("Back to the first view", () => lens.fold({ action: "reset" })),
       ),
       lens.kernel && section("Shade nodes by", shades),
-      lens.opening.live && section("Teaching", checkbox("Quiz: guess first", lens.quiz, setQuiz)),
+      lens.opening.has_values && section("Teaching", quiz),
       detach &&
         section(
           "Open",

@@ -1,10 +1,10 @@
 /** The inspector's first tab: a node's source, arguments, call, gradients and tensors. */
 import { type Child, h, setChildren } from "../shared/dom";
-import { type CallHost, callPanel } from "./call-panel";
 import { counted, formatBytes, formatSeconds } from "./format";
+import { guessForm, rightBadge } from "./guesses";
 import type { Lens } from "./lens";
-import { hint, hintSpan, later, nodeButton, prose, section } from "./parts";
-import { sourceExcerpt } from "./source";
+import { hiddenByQuiz, hint, hintSpan, later, nodeButton, prose, section } from "./parts";
+import { nodeSource } from "./places";
 import {
   addressed,
   isSmall,
@@ -14,22 +14,19 @@ import {
   tensorRow,
   tensorView,
 } from "./tensor-view";
+import { inputValue, withValue } from "./forward-values";
 import type { Edge, NodeFacts, Saved, Summary, TensorAddress, TensorInfo } from "./types";
 
-export function nodePanel(lens: Lens, facts: NodeFacts, host: CallHost): Child[] {
-  const finding = lens.opening.overview.findings.find(({ node }) => node === facts.id);
+/** `call` is the panel that calls the node, where that can be done. */
+export function nodePanel(lens: Lens, facts: NodeFacts, call: Child, signal: AbortSignal): Child[] {
   const settings = facts.saved.filter(({ tensor }) => !tensor);
   const tensors = facts.saved.filter(({ tensor }) => tensor);
   const gradients = h("div");
   const showGradients = () => setChildren(gradients, gradientSections(lens, facts));
   showGradients();
-  const answered = () => {
-    showGradients();
-    host.answered();
-  };
-  const callable = facts.kind === "backward" && lens.opening.live;
+  lens.on("answer", showGradients, signal);
   return [
-    facts.location && sourceExcerpt(facts.source, facts.location.line, finding?.severity),
+    nodeSource(lens, facts, signal),
     settings.length > 0 &&
       h(
         "div",
@@ -37,17 +34,17 @@ export function nodePanel(lens: Lens, facts: NodeFacts, host: CallHost): Child[]
         settings.map(({ name, text }) => h("code", {}, hintSpan(`${name}: `), text)),
       ),
     !!facts.why &&
-      !lens.quiz &&
+      !lens.quiz.hides("whole-pass") &&
       h("div", { class: "al-why" }, hintSpan("Does the gradient get here? "), prose(facts.why)),
     facts.notes.map((note) => hint(prose(note))),
-    callable && callPanel(lens, facts, { ...host, answered }),
+    call,
     gradients,
     tensors.length > 0 &&
       section(
         "Saved for backward",
         tensors.map((saved) => savedRow(lens, facts, saved)),
       ),
-    lens.opening.live &&
+    lens.opening.has_values &&
       section(facts.kind === "leaf" ? "Value" : "Forward result", valueRows(lens, facts)),
     facts.unlisted > 0 && hint(`${counted(facts.unlisted, "more tensor")} can be read in Python.`),
     costs(facts),
@@ -56,27 +53,34 @@ export function nodePanel(lens: Lens, facts: NodeFacts, host: CallHost): Child[]
 
 function gradientSections(lens: Lens, facts: NodeFacts): Child[] {
   const { id: node, inputs, side_inputs, outputs } = facts;
+  const { quiz, opening } = lens;
   const gradient = (
     label: Child,
     tensor: TensorInfo | null,
     summary: Summary | null,
     address?: TensorAddress,
+    value?: TensorAddress,
   ) => {
-    const live = address && lens.opening.live;
-    const numbers = async () =>
-      live ? tensorView(lens, addressed(lens, address)) : summary && statistics(summary);
+    const pages = address && opening.has_values ? addressed(lens, address) : null;
+    const numbers = async () => (pages ? tensorView(lens, pages) : summary && statistics(summary));
     const content = summary ? numbers : undefined;
-    return tensorRow({ label, tensor, summary, content, open: isSmall(tensor) });
+    return withValue(lens, value, pages, {
+      label,
+      tensor,
+      summary,
+      content,
+      open: isSmall(tensor),
+    });
   };
-  const hidden = (label: Child, tensor: TensorInfo | null) =>
-    tensorRow({ label, tensor, badge: hintSpan("hidden by the quiz") });
+  const hidden = (label: Child, tensor: TensorInfo | null, value?: TensorAddress) =>
+    withValue(lens, value, null, { label, tensor, badge: hiddenByQuiz() });
 
-  const secret = facts.kind === "leaf" && lens.concealsArrival(lens.selection?.box ?? null);
   const incoming = outputs.map((tensor, slot) => {
     const label = outputName(tensor, slot);
-    if (secret) return hidden(label, tensor);
+    const value: TensorAddress = { node, role: "value", keys: [slot] };
+    if (quiz.hides({ arrivingAt: node })) return hidden(label, tensor, value);
     const summary = facts.incoming[slot] ?? null;
-    return gradient(label, tensor, summary, { node, role: "incoming", keys: [slot] });
+    return gradient(label, tensor, summary, { node, role: "incoming", keys: [slot] }, value);
   });
   const outgoing = (edge: Edge, side: boolean) => {
     const { target, tensor, index } = edge;
@@ -87,18 +91,25 @@ function gradientSections(lens: Lens, facts: NodeFacts): Child[] {
       const cut = h("b", { "data-severity": "error" }, "cut");
       return tensorRow({ label, tensor, badge: edge.cut ? cut : hintSpan(reason) });
     }
-    if (lens.conceals(node)) return hidden(label, tensor);
+    if (quiz.hides({ sentBy: node })) return hidden(label, tensor, inputValue(edge));
     const address: TensorAddress = { node, role: "outgoing", keys: [index] };
-    return gradient(label, tensor, edge.gradient, side ? undefined : address);
+    return gradient(label, tensor, edge.gradient, side ? undefined : address, inputValue(edge));
   };
   const sent = [
     ...inputs.map((edge) => outgoing(edge, false)),
     ...side_inputs.map((edge) => outgoing(edge, true)),
   ];
   if (facts.kind === "untracked") return [sent.length > 0 && section("Inputs", sent)];
+  // With a kernel, the guesses are part of Call.
+  const asks = facts.kind === "backward" && !opening.live && quiz.hides({ sentBy: node });
+  const truths = inputs.map(
+    ({ index, gradient }) => gradient && addressed(lens, { node, role: "outgoing", keys: [index] }),
+  );
+  const right = !opening.live && quiz.outcome(node) === "right" && rightBadge();
   return [
     section(facts.kind === "leaf" ? "Gradient" : "Gradient in", incoming),
-    sent.length > 0 && section("Gradients out", sent),
+    sent.length > 0 &&
+      section("Gradients out", right, sent, asks && guessForm(lens, facts, truths)),
     !!facts.origin && hint(facts.origin),
   ];
 }
@@ -114,7 +125,7 @@ function savedRow(lens: Lens, facts: NodeFacts, { name, tensor, page }: Saved): 
       page.index.length > 0 && hint(`slice [${page.index.join(", ")}, :, :]`),
       await pageView(lens, page),
     ];
-  if (tensor?.shape.length === 0 && (page || lens.opening.live)) {
+  if (tensor?.shape.length === 0 && (page || lens.opening.has_values)) {
     const badge = later(async () => tensorGrid(page ?? (await source(null))));
     return tensorRow({ label: name, tensor, badge });
   }

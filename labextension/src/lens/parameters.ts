@@ -1,6 +1,13 @@
 /** The sortable table of trainable tensors. */
 import { type Child, h, setChildren } from "../shared/dom";
-import { formatCount, formatNumber, formatShape, formatSize, sizeOf } from "./format";
+import {
+  formatCount,
+  formatNumber,
+  formatPercent,
+  formatShape,
+  formatSize,
+  sizeOf,
+} from "./format";
 import type { Lens } from "./lens";
 import { button, hint, icon } from "./parts";
 import type { ParameterRow, Summary } from "./types";
@@ -19,13 +26,6 @@ function statistic(label: string, value: (of: Summary) => number, show = formatN
     key: ({ gradient }) => (gradient && !isNaN(value(gradient)) ? value(gradient) : -Infinity),
     cell: ({ gradient }) => (gradient && !isNaN(value(gradient)) ? show(value(gradient)) : "–"),
   };
-}
-
-/** Never rounds to 0% or 100%, which would say something else. */
-function percent(share: number): string {
-  const rounded = Math.round(share * 100);
-  if (rounded === 0 && share > 0) return "<1%";
-  return rounded === 100 && share < 1 ? ">99%" : `${rounded}%`;
 }
 
 function columnsFor(lens: Lens): Column[] {
@@ -50,13 +50,13 @@ function columnsFor(lens: Lens): Column[] {
     statistic("Mean", (gradient) => gradient.mean),
     statistic("Min", (gradient) => gradient.min),
     statistic("Max", (gradient) => gradient.max),
-    statistic("Zeros", (gradient) => gradient.zeros / gradient.count, percent),
+    statistic("Zeros", (gradient) => gradient.zeros / gradient.count, formatPercent),
   ];
 }
 
 export function parameterTable(lens: Lens, rows: ParameterRow[]): Child {
   const columns = columnsFor(lens);
-  const total = lens.opening.overview.parameter_count;
+  const total = lens.overview.parameter_count;
   const body = h("tbody");
   const fill = () => {
     const cells = (row: ParameterRow) => columns.map((column) => h("td", {}, column.cell(row)));

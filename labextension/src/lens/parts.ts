@@ -10,6 +10,8 @@ const ICONS = {
   error: "M5.3 1.5h5.4l3.8 3.8v5.4l-3.8 3.8H5.3l-3.8-3.8V5.3zM5.8 5.8l4.4 4.4m0-4.4l-4.4 4.4",
   warning: "M8 1.8l6.7 12H1.3zM8 6.3v3.4m0 2v.1",
   note: "M8 1.5a6.5 6.5 0 1 0 0 13 6.5 6.5 0 0 0 0-13M8 7.4v3.8M8 5v.1",
+  unknown:
+    "M8 1.5a6.5 6.5 0 1 0 0 13 6.5 6.5 0 0 0 0-13M6.2 6.4a1.8 1.8 0 1 1 2.8 1.5c-.6.5-1 .7-1 1.4m0 2v.1",
   search: "M7 2.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9M10.3 10.3L14 14",
   plus: "M3.5 8h9M8 3.5v9",
   minus: "M3.5 8h9",
@@ -84,6 +86,19 @@ export function nodeList(lens: Lens, links: NodeLink[]): HTMLElement {
 
 export function hintSpan(text: string): HTMLElement {
   return h("span", { class: "al-muted" }, text);
+}
+
+/** The focused element. `document.activeElement` would stop at a shadow root around the lens. */
+export function focused(near: Element): HTMLElement | null {
+  return (near.getRootNode() as Partial<DocumentOrShadowRoot>).activeElement as HTMLElement | null;
+}
+
+export function hasFocus(el: Element): boolean {
+  return el.contains(focused(el) ?? null);
+}
+
+export function hiddenByQuiz(): HTMLElement {
+  return hintSpan("hidden by the quiz");
 }
 
 const latest = new WeakMap<Element, object>();

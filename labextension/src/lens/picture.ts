@@ -1,5 +1,5 @@
 /** Graphviz's SVG, made ready for the page: named for screen readers, measured and themed. */
-import { addStyles, svg } from "../shared/dom";
+import { svg } from "../shared/dom";
 import { counted } from "./format";
 import type { Box, Scene } from "./types";
 import type { Bounds } from "./viewport";
@@ -33,18 +33,18 @@ export class Picture {
     const part = this.parts.get(box.id);
     if (!part) return;
     const { x, y, width, height } = this.measure(box.id, part);
-    const kind = { leaf: "leaf", untracked: "not in the graph" }[box.kind as string];
-    const size = box.kind === "group" && `group of ${counted(box.size, "node")}`;
-    const finding = box.severity && `${box.severity}: ${box.finding_kind}`;
-    const state = ["zero", "non-finite"].includes(box.gradient.state) && box.gradient.state;
-    const label = [box.title, kind, size, state && `${state} gradient`, finding];
-    makeButton(part, label.filter(Boolean).join(", "), box.kind === "group" ? false : undefined);
+    makeButton(part, boxLabel(box, true), box.kind === "group" ? false : undefined);
     const ring = { x: x - 3, y: y - 3, width: width + 6, height: height + 6, rx: 14 };
     part.prepend(svg("title", {}, [box.title, box.detail, box.code].filter(Boolean).join("\n")));
     part.append(svg("rect", { class: "al-ring", ...ring }));
-    // A group's own gradient is hidden with the arrows' while stepping and in a quiz.
-    for (const text of box.node === null ? part.querySelectorAll("text") : []) {
-      const [, start, gradient] = /^(.*?)((?: · )?grad .*)$/.exec(text.textContent) ?? [];
+    const finding = `${box.severity}: ${box.finding_kind}`;
+    for (const text of part.querySelectorAll("text")) {
+      text.classList.toggle("al-finding-mark", text.textContent === finding);
+    }
+    // A box's own gradient is hidden with the arrows' while stepping and in a quiz.
+    const recorded = box.node === null ? /^(.*?)((?: · )?grad .*)$/ : /^(value .*?)( · grad .*)$/;
+    for (const text of part.querySelectorAll("text")) {
+      const [, start, gradient] = recorded.exec(text.textContent) ?? [];
       if (gradient) text.replaceChildren(start, svg("tspan", { class: "al-recorded" }, gradient));
     }
   }
@@ -78,6 +78,18 @@ export class Picture {
   }
 }
 
+/** What a screen reader says of a box. */
+export function boxLabel(box: Box, withFaults: boolean): string {
+  const kind = { leaf: "leaf", untracked: "not in the graph" }[box.kind as string];
+  const size = box.kind === "group" && `group of ${counted(box.size, "node")}`;
+  const state = ["zero", "non-finite"].includes(box.gradient.state) && box.gradient.state;
+  const faults = [
+    state && `${state} gradient`,
+    box.severity && `${box.severity}: ${box.finding_kind}`,
+  ];
+  return [box.title, kind, size, ...(withFaults ? faults : [])].filter(Boolean).join(", ");
+}
+
 function makeButton(element: SVGElement, label: string, expanded?: boolean): void {
   element.setAttribute("role", "button");
   element.setAttribute("aria-label", label);
@@ -90,7 +102,7 @@ export function numbersIn(text: string | null | undefined): number[] {
 }
 
 /** The DOT has the light colours. In the dark theme, a style sheet swaps each for its twin. */
-export function addDarkColours(colours: Record<string, string>): void {
+export function darkColours(colours: Record<string, string>): string {
   const rules = Object.entries(colours)
     .filter((pair) => pair.every((colour) => /^#[\da-f]{6}$/.test(colour)))
     .flatMap(([light, dark]) =>
@@ -98,5 +110,5 @@ export function addDarkColours(colours: Record<string, string>): void {
         (paint) => `:where([data-theme="dark"] .al-canvas [${paint}="${light}"]){${paint}:${dark}}`,
       ),
     );
-  addStyles(rules.join("\n"));
+  return rules.join("\n");
 }

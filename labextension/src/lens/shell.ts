@@ -1,23 +1,25 @@
 /** Puts the lens together: toolbar, findings, stepper, graph or table, and inspector. */
 import { kernelStatus } from "../shared/controls";
-import { type Child, h, setChildren } from "../shared/dom";
+import { h, setChildren } from "../shared/dom";
 import { setUpRoot } from "../shared/theme";
 import bandStyles from "./bands.css";
 import { Canvas } from "./canvas";
-import { seriesChart } from "./chart";
 import { findingsBand } from "./findings";
 import graphStyles from "./graph.css";
 import { Inspector } from "./inspector";
 import inspectorStyles from "./inspector.css";
 import type { Lens } from "./lens";
 import { exportMenu, viewMenu } from "./menus";
-import { parameterTable } from "./parameters";
-import { button, fillWhenReady, hint, icon, iconButton, prose, section, tabList } from "./parts";
+import { Panes } from "./panes";
+import { iconButton } from "./parts";
+import { darkColours } from "./picture";
+import { linkEditor } from "./places";
 import { searchBox } from "./search";
 import shellStyles from "./shell.css";
 import { pressStepKey, stepBar, stepSwitch } from "./step-bar";
 import type { InspectorTab } from "./tabs";
 import tensorStyles from "./tensors.css";
+import { verdictParts } from "./verdict";
 
 export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
   const tabStyles = extraTabs.map((tab) => tab.styles ?? "");
@@ -28,32 +30,29 @@ export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
     graphStyles,
     inspectorStyles,
     tensorStyles,
+    darkColours(lens.overview.colours),
     ...tabStyles,
   );
   const below = h("div");
   const canvas: Canvas = new Canvas(lens, () => inspector.focus());
-  const inspector = new Inspector(
-    lens,
-    { openGraph: secondGraph(lens, below), answered: () => canvas.repaint() },
-    extraTabs,
-  );
-  const sheet = h("div", { class: "al-sheet", hidden: true });
-  const panes = paneTabs(lens, canvas.el, sheet);
+  const inspector = new Inspector(lens, { openGraph: secondGraph(lens, below) }, extraTabs);
+  const panes = new Panes(lens, canvas.el);
+  const { headline, checks } = verdictParts(lens);
   const search = searchBox(lens, () => {
-    panes?.querySelector("button")?.click();
+    panes.show("graph");
     canvas.focus();
   });
   const toolbar = h(
     "div",
     { class: "al-toolbar" },
-    verdict(lens),
+    headline,
     lens.kernel && kernelStatus(lens.kernel),
     h(
       "div",
       { class: "al-toolbar-tools" },
-      panes,
+      panes.tabs,
       search,
-      lens.opening.live && lens.opening.overview.has_gradients && stepSwitch(lens),
+      lens.opening.can_step && stepSwitch(lens),
       viewMenu(lens),
       lens.kernel && exportMenu(lens),
     ),
@@ -64,7 +63,7 @@ export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
     const target = event.target as HTMLElement;
     if (event.key === "Escape") {
       // From the graph, or with none on show, the view's root takes it on to the notebook.
-      if (canvas.el.hidden || target.closest(".al-canvas")) return;
+      if (!canvas.el.offsetParent || target.closest(".al-canvas")) return;
       canvas.focus();
     } else if (target.closest("input:not([type=checkbox]), select, textarea")) return;
     else if (event.key === "/") search.querySelector("input")?.focus();
@@ -73,7 +72,7 @@ export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
     event.preventDefault();
     event.stopPropagation();
   };
-  const main = h("div", { class: "al-main" }, canvas.el, sheet);
+  const main = h("div", { class: "al-main" }, canvas.el, panes.sheet);
   const body = h("div", { class: "al-body" }, main, inspector.el);
   // The browser would scroll only to the focused box, and leave the inspector out of sight.
   canvas.el.addEventListener("focusin", ({ target, relatedTarget }) => {
@@ -86,73 +85,15 @@ export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
     "div",
     { class: "al-lens", role: "group", "aria-label": "Autograd Lens", onkeydown },
     toolbar,
+    checks,
     findingsBand(lens),
     stepBar(lens),
     body,
   );
   lens.page.el.classList.add("al-lens-root");
   setChildren(lens.page.el, frame, below);
+  linkEditor(lens);
   void lens.start();
-}
-
-function verdict(lens: Lens): HTMLElement {
-  const { verdict, findings, error, has_gradients } = lens.opening.overview;
-  const has = (severity: string) => findings.some((finding) => finding.severity === severity);
-  const calm = error || !has_gradients ? "note" : "ok";
-  const severity = has("error") ? "error" : has("warning") ? "warning" : calm;
-  const toggle = () => {
-    if (lens.finding === null) return lens.showFinding(0);
-    lens.finding = null;
-    lens.emit("finding");
-  };
-  const more = button("", toggle, { class: "al-link" });
-  const label = () => {
-    // The stepper takes the findings' place.
-    more.hidden = !findings.length || lens.step !== null;
-    more.textContent = lens.finding === null ? "Show" : "Hide";
-    more.setAttribute("aria-label", `${more.textContent} findings`);
-  };
-  lens.on("finding", label);
-  lens.on("step", label);
-  label();
-  const mark = h("span", { "data-severity": severity }, icon(severity));
-  return h("div", { class: "al-verdict" }, mark, h("span", {}, prose(verdict), " ", more));
-}
-
-/** Switches the main area between the graph, the table of parameters and the training steps. */
-function paneTabs(lens: Lens, graph: HTMLElement, sheet: HTMLElement): HTMLElement | null {
-  const { parameter_count, step_count } = lens.opening.overview;
-  const sheets: Record<string, () => Promise<Child>> = {
-    parameters: async () => parameterTable(lens, await lens.request("lens.parameters", {})),
-    steps: async () => {
-      const all = await lens.request("lens.steps", {});
-      const height = Math.min(Math.max(sheet.clientHeight / all.length - 72, 180), 440);
-      const size = { width: Math.max(sheet.clientWidth - 32, 300), height, unit: "step" };
-      return all.map((series) => section(series.title, seriesChart(series, size)));
-    },
-  };
-  const tabs = [
-    { id: "graph", label: "Graph" },
-    ...(parameter_count ? [{ id: "parameters", label: "Parameters" }] : []),
-    ...(step_count > 1 ? [{ id: "steps", label: "Training" }] : []),
-  ];
-  let current = "graph";
-  const choose = (id: string) => {
-    current = id;
-    graph.hidden = id !== "graph";
-    sheet.hidden = id === "graph";
-    sheet.dataset.pane = id;
-    setChildren(sheet);
-    const concealed = () => Promise.resolve(hint("The quiz hides the gradients."));
-    if (id !== "graph") void fillWhenReady(sheet, lens.quiz ? concealed : sheets[id]);
-  };
-  const list = tabs.length > 1 ? tabList("View", tabs, current, choose) : null;
-  lens.on("quiz", () => choose(current));
-  // The plot has the whole body, so it makes way when there is a node to look at.
-  for (const change of ["selection", "step"] as const) {
-    lens.on(change, () => current === "steps" && list?.querySelector("button")?.click());
-  }
-  return list;
 }
 
 function secondGraph(lens: Lens, holder: HTMLElement) {

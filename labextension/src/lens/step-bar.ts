@@ -17,6 +17,8 @@ interface Control {
 const begun = (step: StepView) => step.position > 0;
 const unfinished = (step: StepView) => step.position < step.total;
 const beforeGroup = (step: StepView, lens: Lens) => lens.box(step.next_box)?.node === null;
+const mayFindProblem = (step: StepView, { quiz }: Lens) =>
+  unfinished(step) && !quiz.hides("whole-pass");
 const hasTarget = (step: StepView, { selection }: Lens) =>
   selection?.node != null &&
   selection.node !== step.last &&
@@ -28,7 +30,7 @@ const CONTROLS = (
     ["back", "b", "back", "Back", "Undo the last step", begun],
     ["over", "o", "over", "Over", "Run the next group without opening it", beforeGroup],
     ["run-to", "t", "target", "To selection", "Run to the selected node", hasTarget],
-    ["problem", "p", "warning", "To problem", "Run to the first NaN, Inf or zero", unfinished],
+    ["problem", "p", "warning", "To problem", "Run to the first NaN, Inf or zero", mayFindProblem],
     ["finish", "e", "finish", "To end", "Run to the end", unfinished],
     ["reset", "r", "reset", "Reset", "Go back to the start", begun],
   ] as const
@@ -44,7 +46,7 @@ function run(lens: Lens, control: Control): void {
 /** Whether the key was one of the stepper's. `s` also starts it. */
 export function pressStepKey(lens: Lens, key: string): boolean {
   const control = CONTROLS.find((candidate) => candidate.key === key);
-  if (!control || !lens.opening.live) return false;
+  if (!control || !lens.opening.can_step) return false;
   if (lens.step) run(lens, control);
   else if (key === "s") void lens.command({ action: "start" });
   return true;
@@ -87,12 +89,15 @@ export function stepBar(lens: Lens): HTMLElement {
     }
     Object.assign(progress, { max: step.total || 1, value: step.position });
     count.textContent = `${formatCount(step.position)} of ${formatCount(step.total)}`;
-    setChildren(message, prose(step.message));
+    const secret = step.last !== null && lens.quiz.hides({ around: step.last });
+    const last = lens.box(step.last_box);
+    const question = last?.kind === "backward" && lens.quiz.hides({ sentBy: step.last });
+    const told = `${last?.title ?? "A node"} has run.${question ? " What did it send?" : ""}`;
+    setChildren(message, secret ? told : prose(step.message));
     clear.hidden = !step.edits.length;
     clear.textContent = `Undo ${counted(step.edits.length, "edit")}`;
     clear.title = step.edits.join("\n");
   };
-  lens.on("step", update);
-  lens.on("selection", update);
+  for (const change of ["step", "selection", "quiz", "answer"] as const) lens.on(change, update);
   return bar;
 }

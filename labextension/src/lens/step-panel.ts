@@ -1,15 +1,19 @@
 /** The inspector while stepping: what has met at a node, what it sent, and how the leaves fare. */
 import { type Child, h } from "../shared/dom";
 import { formatNumber, formatShape, sizeOf } from "./format";
+import { inputValue, withValue } from "./forward-values";
+import { guessForm, rightBadge } from "./guesses";
 import type { Lens } from "./lens";
 import { outputName } from "./node-panel";
 import {
   button,
   checkbox,
   fillWhenReady,
+  hiddenByQuiz,
   hint,
   hintSpan,
   nodeButton,
+  scrollWithinPanel,
   section,
   sizeBadge,
 } from "./parts";
@@ -23,6 +27,8 @@ import type {
   StepDetail,
   TensorAddress,
 } from "./types";
+
+type Edit = (command: StepCommand, refusal: HTMLElement) => void;
 
 const STATES = {
   done: "This node has run.",
@@ -38,19 +44,26 @@ export async function stepPanel(lens: Lens, facts: NodeFacts): Promise<Child[]> 
     lens.request("lens.step_detail", { view, node: facts.id }),
     leafSection(lens),
   ]);
+  const { quiz } = lens;
+  const node = facts.id;
+  const edit: Edit = (command, refusal) => {
+    const attempt = () => lens.edit({ node, ...command }).then(() => null);
+    void fillWhenReady(refusal, attempt).then(() => scrollWithinPanel(refusal));
+  };
   const refusal = h("div");
-  const edit = (command: StepCommand) =>
-    void fillWhenReady(refusal, () => lens.edit({ node: facts.id, ...command }).then(() => null));
   const needed = detail.state === "outside" ? [] : facts.inputs.filter((e) => e.target !== null);
   const identity = checkbox("Treat it as the identity", detail.identity, (on) =>
-    edit({ action: "identity", on }),
+    edit({ action: "identity", on }, refusal),
   );
   identity.querySelector("input")?.setAttribute("data-key", "identity");
-  const secret = facts.kind === "leaf" && lens.concealsArrival(lens.selection?.box ?? null);
+  const asks = detail.state === "done" && quiz.hides({ sentBy: node });
+  const truths = detail.sent.map(
+    ({ summary }, index) => summary && addressed(lens, { node, role: "sent", keys: [index] }),
+  );
+  const hook = quiz.hides({ around: node }) ? "" : detail.hook;
   return [
-    h("div", { class: "al-why" }, STATES[detail.state], !!detail.hook && ` ${detail.hook}`),
+    h("div", { class: "al-why" }, STATES[detail.state], !!hook && ` ${hook}`),
     detail.meetings.length > 0 &&
-      !secret &&
       section(
         "Arrives",
         detail.meetings.map((at, slot) => meeting(lens, facts, at, slot)),
@@ -58,9 +71,12 @@ export async function stepPanel(lens: Lens, facts: NodeFacts): Promise<Child[]> 
     needed.length > 0 &&
       section(
         "Sends",
+        quiz.outcome(node) === "right" && rightBadge(),
         needed.map((edge) => sent(lens, edge, detail)),
+        asks && guessForm(lens, facts, truths),
       ),
     needed.length > 0 &&
+      lens.opening.live &&
       section(
         "What if",
         needed.map((edge) => replacer(edge, detail, edit)),
@@ -72,7 +88,7 @@ export async function stepPanel(lens: Lens, facts: NodeFacts): Promise<Child[]> 
 }
 
 function numbers(lens: Lens, address: TensorAddress) {
-  return () => tensorView(lens, addressed(lens, address));
+  return lens.opening.has_values ? () => tensorView(lens, addressed(lens, address)) : undefined;
 }
 
 function meeting(lens: Lens, facts: NodeFacts, { parts, count, total }: Meeting, slot: number) {
@@ -85,6 +101,9 @@ function meeting(lens: Lens, facts: NodeFacts, { parts, count, total }: Meeting,
       source === null ? name : nodeButton(lens, source, name),
     ];
     if (!done) return tensorRow({ label, badge: hintSpan("not yet") });
+    if (source !== null && lens.quiz.hides({ sentBy: source })) {
+      return tensorRow({ label, tensor, badge: hiddenByQuiz() });
+    }
     const content = numbers(lens, { node, role: "part", keys: [slot, part] });
     const badge = edited && hintSpan("edited");
     const open = isSmall(tensor) && count <= 4;
@@ -110,22 +129,26 @@ function meeting(lens: Lens, facts: NodeFacts, { parts, count, total }: Meeting,
     count === 0 && hint("No gradient comes for this output."),
     rows,
     count > parts.length && hint(`and ${count - parts.length} more`),
-    count > 1 && sum,
+    count > 1 && !lens.quiz.hides({ arrivingAt: node }) && sum,
   ];
 }
 
-function sent(lens: Lens, { source: node, index, name, tensor }: Edge, detail: StepDetail): Child {
+function sent(lens: Lens, edge: Edge, detail: StepDetail): Child {
+  const { source: node, index, name: label, tensor } = edge;
   const { summary, edited } = detail.sent[index];
-  if (detail.state !== "done" || lens.conceals(node)) {
-    const reason = lens.conceals(node) ? "hidden by the quiz" : "not yet";
-    return tensorRow({ label: name, tensor, badge: hintSpan(reason) });
+  if (detail.state !== "done" || lens.quiz.hides({ sentBy: node })) {
+    const badge = detail.state === "done" ? hiddenByQuiz() : hintSpan("not yet");
+    return withValue(lens, inputValue(edge), null, { label, tensor, badge });
   }
-  const content = summary ? numbers(lens, { node, role: "sent", keys: [index] }) : undefined;
+  const address: TensorAddress = { node, role: "sent", keys: [index] };
+  const content = summary ? numbers(lens, address) : undefined;
   const badge = edited && hintSpan("edited");
-  return tensorRow({ label: name, tensor, summary, badge, content, open: isSmall(tensor) });
+  const row = { label, tensor, summary, badge, content, open: isSmall(tensor) };
+  return withValue(lens, inputValue(edge), addressed(lens, address), row);
 }
 
-function replacer(edge: Edge, detail: StepDetail, edit: (command: StepCommand) => void): Child {
+function replacer(edge: Edge, detail: StepDetail, edit: Edit): Child {
+  const refusal = h("div");
   const { index, name, tensor } = edge;
   const input = h("input", {
     class: "al-input al-mono",
@@ -136,10 +159,10 @@ function replacer(edge: Edge, detail: StepDetail, edit: (command: StepCommand) =
   });
   const onsubmit = (event: Event) => {
     event.preventDefault();
-    edit({ action: "replace", index, text: input.value });
+    edit({ action: "replace", index, text: input.value }, refusal);
   };
-  const undo = () => edit({ action: "replace", index, text: null });
-  return h(
+  const undo = () => edit({ action: "replace", index, text: null }, refusal);
+  const form = h(
     "form",
     { class: "al-field", onsubmit },
     h("span", { class: "al-tensor-name" }, name),
@@ -151,10 +174,11 @@ function replacer(edge: Edge, detail: StepDetail, edit: (command: StepCommand) =
     ),
     detail.sent[index].edited && !detail.identity && button("Undo", undo),
   );
+  return [form, refusal];
 }
 
 export async function leafSection(lens: Lens): Promise<Child> {
-  if (lens.quiz) return null;
+  if (lens.quiz.hides("whole-pass")) return null;
   const leaves = await lens.request("lens.step_leaves", { view: lens.view });
   const verdict = ({ complete, changed, difference }: LeafChange) => {
     if (!complete) return hintSpan("not yet");
@@ -179,6 +203,6 @@ export async function leafSection(lens: Lens): Promise<Child> {
     {},
     ["Leaf", "Stepped", "Real run", ""].map((text) => h("th", {}, text)),
   );
-  const table = h("table", { class: "al-table", "aria-label": "Leaves" }, head, rows);
-  return section("Leaves", h("div", { class: "al-scroller" }, table));
+  const table = h("table", { class: "al-table al-leaves", "aria-label": "Leaves" }, head, rows);
+  return section("Leaves", table);
 }

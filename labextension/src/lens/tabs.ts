@@ -24,17 +24,19 @@ export interface TabContext {
   node: TabNode;
   /** For `view.request` and `loadPlotly(view)`. */
   view: ViewContext;
-  /** Aborted when the tab leaves the screen. */
+  /** Aborted when the tab is dropped. Until then it keeps its state, on the screen or off it. */
   signal: AbortSignal;
   /** Selects another node in the graph. */
   select(node: number): void;
+  /** Tells the lens that the findings or the verdict may have changed. */
+  revise(): Promise<void>;
 }
 
 export interface InspectorTab {
   /** The kernel lists the ids of the tabs that apply to a node. */
   id: string;
   label: string;
-  /** Widens the inspector while the tab is shown. */
+  /** Takes the lens's whole width. It is drawn anew each time, so its state is the kernel's. */
   wide?: boolean;
   /** A style sheet whose selectors all start with `.al-`. */
   styles?: string;

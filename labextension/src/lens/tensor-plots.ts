@@ -23,7 +23,7 @@ export async function tensorPlots(
   const el = h("div", { class: "al-plot", role: "img", "aria-label": "Heatmap and histogram" });
   const turned = isColumn(page);
   const shown = turned ? transposed(page) : page;
-  const lifetime = new AbortController();
+  let onScreen: AbortController | undefined;
   let width = 0;
   const draw = async () => {
     const { data, layout } = figure(shown, lens.page.el, width, !pick, turned);
@@ -35,20 +35,19 @@ export async function tensorPlots(
       pick?.(Math.floor(Number(row) / page.block[0]), Math.floor(Number(column) / page.block[1]));
     });
   };
-  // The plot is drawn once it is in the page and has a width, and dropped when it has left.
+  // The plot is drawn while it is in the page and has a width. Its panel may leave and come back.
   const observer = new ResizeObserver(() => {
-    if (!el.isConnected && width) lifetime.abort();
-    else if (el.clientWidth && el.clientWidth !== width) {
+    if (!el.isConnected) {
+      onScreen?.abort();
+      [onScreen, width] = [undefined, 0];
+      plotly.purge(el);
+    } else if (el.clientWidth && el.clientWidth !== width) {
+      if (!onScreen) onThemeChange((onScreen = new AbortController()).signal, () => void draw());
       width = el.clientWidth;
       void draw();
     }
   });
-  lifetime.signal.addEventListener("abort", () => {
-    observer.disconnect();
-    plotly.purge(el);
-  });
   observer.observe(el);
-  onThemeChange(lifetime.signal, () => width && void draw());
   el.style.height = `${mapHeight(shown) + (page.histogram && !pick ? HISTOGRAM_HEIGHT : 0)}px`;
   const marked = page.summary.nans + page.summary.infs > 0;
   const notes = [

@@ -7,6 +7,8 @@ import { tensorPlots } from "./tensor-plots";
 import type { Summary, TensorAddress, TensorInfo, TensorPage } from "./types";
 
 const WRAP = 5;
+/** What the narrowest inspector holds in one row of a grid. */
+const CHARACTERS = 44;
 const MOST_ROOMY_COLUMNS = 5;
 const DIGITS = 4;
 const OPEN_UP_TO = 36;
@@ -59,12 +61,27 @@ export function tensorGrid(page: TensorPage, pick?: PickCell): HTMLElement {
     return h("td", { "data-kind": kind, title, style, onclick }, write(digits));
   };
   const cells = Array.from(values.data, cell);
-  const rows = Array.from({ length: Math.ceil(cells.length / width) }, (_, row) =>
-    h("tr", {}, cells.slice(row * width, (row + 1) * width)),
-  );
-  // Columns are equally wide where there is room for that.
   const longest = Math.max(...cells.map((td) => td.textContent.length));
-  const style = `--al-characters: ${digits === DIGITS ? longest : 0}`;
+  const cellWidth = Math.max(longest + 1.3, 3.8);
+  const across = Math.min(width, Math.max(Math.floor(CHARACTERS / cellWidth), 1));
+  const lines = (length: number, from: number, to: number) =>
+    Array.from({ length: Math.ceil(cells.length / length) }, (_, row) =>
+      h("tr", {}, cells.slice(row * length + from, row * length + Math.min(to, length))),
+    );
+  // A matrix that is too wide comes in blocks of columns: at a scroller's edge a number is cut.
+  const blocks = Array.from({ length: Math.ceil(width / across) }, (_, block) => {
+    const [from, to] = [block * across, Math.min((block + 1) * across, width)];
+    const title = to - from > 1 ? `columns ${from} to ${to - 1}` : `column ${from}`;
+    return { from, to, heading: h("tr", {}, h("th", { colspan: across }, title)) };
+  });
+  const rows =
+    page.shape.length < 2
+      ? lines(across, 0, across)
+      : blocks.map(({ from, to, heading }) => [
+          blocks.length > 1 && heading,
+          lines(width, from, to),
+        ]);
+  const style = `--al-characters: ${longest}`;
   const table = h("table", { class: pick ? "al-grid al-pickable" : "al-grid", style }, rows);
   return h("div", { class: "al-scroller" }, table);
 }

@@ -6,6 +6,7 @@ export type {
   Edge,
   GradientSize,
   Location,
+  Match,
   Move,
   NodeFacts,
   NodeLink,
@@ -27,4 +28,10 @@ export type {
   StepView,
 } from "../generated/lens.stepping";
 export type { TensorAddress, TensorPage } from "../generated/lens.values";
-export type { FindingFacts, Opening, Overview, Place } from "../generated/lens.widget";
+export type {
+  FindingFacts,
+  Opening,
+  Overview,
+  Place,
+  VerdictCheck,
+} from "../generated/lens.widget";

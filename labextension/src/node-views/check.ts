@@ -34,6 +34,7 @@ export function renderCheck(panel: HTMLElement, context: TabContext): void {
     await fillWhenReady(result, async () => {
       const check = await context.view.request("node.check", { node: context.node.id });
       inputs = check.inputs;
+      await context.revise();
       return [verdict(check), inputs.length > 0 && plot, inputs.map(comparison)];
     });
     draw();

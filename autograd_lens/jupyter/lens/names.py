@@ -1,0 +1,52 @@
+"""The variable by which copied code finds a lens's trace, also after the cell has run again."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict, deque
+from typing import TYPE_CHECKING, Any
+
+from autograd_lens.jupyter import cells
+
+if TYPE_CHECKING:
+    from autograd_lens.api.trace import Trace
+
+_predecessors: dict[str | None, deque[TraceName]] = defaultdict(deque)
+"""For the running execution, the names of the lenses that its cell showed last time, in order."""
+
+
+class TraceName:
+    """The user's own variable if the cell bound one. Otherwise a new one, made when first needed.
+
+    A new one, such as ``trace_1``, passes to the trace of the cell's next run.
+    """
+
+    def __init__(self, trace: Trace, namespace: dict[str, Any]) -> None:
+        self._trace = trace
+        self._namespace = namespace
+        self._own = [name for name, value in namespace.items() if value is trace and name[0] != "_"]
+        self._given: str | None = None
+
+    def bind(self) -> str:
+        for name in (self._given, *self._own):
+            if name is not None and self._namespace.get(name) is self._trace:
+                return name
+        names = (f"trace_{number}" for number in itertools.count(1))
+        self._given = next(name for name in names if name not in self._namespace)
+        self._namespace[self._given] = self._trace
+        return self._given
+
+    def follow_cell(self) -> None:
+        """Take over the name of the lens that stood here before, and leave it to the next."""
+        if waiting := _predecessors.get(cells.execution_id()):
+            before = waiting.popleft()
+            if before._given and self._namespace.get(before._given) is before._trace:
+                self._given = before._given
+                self._namespace[self._given] = self._trace
+        cells.release_on_rerun(self._hand_on)
+
+    def _hand_on(self) -> None:
+        execution = cells.execution_id()
+        if execution not in _predecessors:
+            _predecessors.clear()
+        _predecessors[execution].append(self)

@@ -1,0 +1,78 @@
+/** Switches the lens's body between the graph and the sheets of tables and plots. */
+import { type Child, h, setChildren } from "../shared/dom";
+import { seriesChart } from "./chart";
+import { Kept } from "./kept";
+import type { Lens } from "./lens";
+import { parameterTable } from "./parameters";
+import { fillWhenReady, hint, section, tabList } from "./parts";
+
+interface Sheet {
+  id: string;
+  label: string;
+  offered(lens: Lens): boolean;
+  content(lens: Lens, sheet: HTMLElement, signal: AbortSignal): Promise<Child>;
+}
+
+const SHEETS: Sheet[] = [
+  {
+    id: "parameters",
+    label: "Parameters",
+    offered: ({ overview }) => overview.parameter_count > 0,
+    content: async (lens) => parameterTable(lens, await lens.request("lens.parameters", {})),
+  },
+  {
+    id: "training",
+    label: "Training",
+    offered: ({ overview }) => overview.step_count > 1,
+    async content(lens, sheet) {
+      const all = await lens.request("lens.steps", {});
+      const height = Math.min(Math.max(sheet.clientHeight / all.length - 72, 180), 440);
+      const size = { width: Math.max(sheet.clientWidth - 32, 300), height, unit: "step" };
+      return all.map((series) => section(series.title, seriesChart(series, size)));
+    },
+  },
+];
+
+export class Panes {
+  readonly sheet = h("div", { class: "al-sheet", hidden: true });
+  readonly tabs: HTMLElement | null;
+  private readonly sheets: Sheet[];
+  private readonly kept: Kept<Promise<Child>>;
+  private current = "graph";
+
+  constructor(
+    private readonly lens: Lens,
+    private readonly graph: HTMLElement,
+  ) {
+    this.sheets = SHEETS.filter((sheet) => sheet.offered(lens));
+    this.kept = new Kept(SHEETS.length, lens.page.signal);
+    const tabs = [{ id: "graph", label: "Graph" }, ...this.sheets];
+    this.tabs = tabs.length > 1 ? tabList("View", tabs, "graph", (id) => this.choose(id)) : null;
+    lens.on("quiz", () => this.choose(this.current));
+    // A sheet has the whole body, so it makes way when there is a node to look at.
+    for (const change of ["found", "attention", "step"] as const) {
+      lens.on(change, () => this.show("graph"));
+    }
+  }
+
+  show(id: string): void {
+    const index = this.sheets.findIndex((sheet) => sheet.id === id) + 1;
+    if (id !== this.current) (this.tabs?.children[index] as HTMLElement | undefined)?.click();
+  }
+
+  private choose(id: string): void {
+    const { lens, sheet } = this;
+    const chosen = this.sheets.find((each) => each.id === id);
+    this.current = id;
+    this.graph.hidden = !!chosen;
+    sheet.hidden = !chosen;
+    setChildren(sheet);
+    void fillWhenReady(sheet, async () => {
+      if (!chosen) return null;
+      if (lens.quiz.hides("whole-pass")) return hint("The quiz hides the gradients.");
+      const content = this.kept.get(id, (signal) => chosen.content(lens, sheet, signal));
+      content.catch(() => this.kept.drop((key) => key === id));
+      return content;
+    });
+  }
+}

@@ -1,0 +1,213 @@
+"""The headline, the quiz and the inspector's memory, on a laptop's screen."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.lens import IMPORTS, cut_numbers, trace, use_laptop_screen
+
+CUSTOM = """
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x ** 3
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * FACTOR * ctx.saved_tensors[0] ** 2
+
+x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+Cube.apply(x).sum().backward()
+"""
+
+# The answers 127, 63.5 and -15.9 occur nowhere else, and `c` has a finding.
+QUIZ = """
+a = torch.tensor(0.5, requires_grad=True)
+b = torch.tensor(2.0, requires_grad=True)
+c = torch.tensor(1.25, requires_grad=True)
+k = 120 + 7
+loss = (a / b + c.round()) * torch.tensor(float(k), requires_grad=False).sqrt().square()
+loss.backward()
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _imports(module_lab):
+    use_laptop_screen(module_lab)
+    module_lab.run(IMPORTS)
+
+
+def perceivable(lens):
+    """All that is on show, or that a tooltip or a screen reader would tell."""
+    return lens.el.evaluate(
+        """(root) => [...root.querySelectorAll("*")]
+            .filter((el) => el.checkVisibility() && getComputedStyle(el).display !== "none")
+            .flatMap((el) => [
+                el.getAttribute("title"), el.getAttribute("aria-label"),
+                ...[...el.childNodes].map((part) => part.data),
+            ]).join(" ")"""
+    )
+
+
+def test_verify_turns_the_headline_green_only_for_a_right_backward(lab):
+    lens = trace(lab, CUSTOM.replace("FACTOR", "3"))
+    headline, checks = lens.el.locator(".al-verdict"), lens.el.get_by_role("region", name="Checks")
+    expect(headline.get_by_role("img")).to_have_accessible_name("inconclusive")
+    expect(headline.locator("[data-severity=ok]")).to_have_count(0)
+    headline.get_by_role("button", name=re.compile(r"\d+ check")).click()
+    expect(checks.locator("dt")).to_have_text(lab.evaluate("[c.name for c in t.verdict.checks]"))
+    lens.button("Verify").click()
+    expect(headline.locator("[data-severity=ok]")).to_have_accessible_name("passed")
+    expect(lens.button("Verify")).to_have_count(0)
+
+
+@pytest.mark.parametrize("way", ["Verify", "Check", "a cell"])
+def test_a_wrong_backward_joins_the_open_lens(lab, way):
+    lens = trace(lab, CUSTOM.replace("FACTOR", "2"))
+    if way == "Check":
+        lens.select("CubeBackward")
+        lens.tab("Check").click()
+    if way == "a cell":
+        lab.run("t.verify();")
+    else:
+        lens.button(way).click()
+    expect(lens.finding).to_contain_text("wrong-backward")
+    expect(lens.el.locator(".al-verdict").get_by_role("img")).to_have_accessible_name("failed")
+    expect(lens.node("CubeBackward")).to_have_class(re.compile("severity-(error|warning)"))
+    if way == "Check":
+        expect(lens.el.get_by_role("region", name="Check result")).to_contain_text("Disagrees")
+
+
+def test_the_quiz_gives_no_answer_away(lab):
+    lens = trace(lab, QUIZ, "--quiz")
+
+    def assert_hidden():
+        lens.settle()
+        assert not re.findall(r"63\.5|15\.8|15\.9|zero[ -]gradient|zeros\.", perceivable(lens))
+
+    assert_hidden()
+    lens.button("Debug").click()
+    for _ in range(4):
+        lens.button("Step").click()
+        assert_hidden()
+    lens.button("To end").click()
+    for name in ("DivBackward0", "RoundBackward0", "a", "c"):
+        lens.select(name)
+        for tab in lens.inspector.get_by_role("tab").all():
+            tab.click()
+            assert_hidden()
+    lens.tab("Parameters").click()
+    assert_hidden()
+    lens.tab("Graph").click()
+    lens.button("Debug").click()
+
+    lens.select("DivBackward0")
+    lens.tab("Details").click()
+    first, second = (lens.inspector.get_by_label(f"Your guess for {name}") for name in "ab")
+    expect(first).not_to_have_attribute("placeholder", re.compile("scalar"))
+    lens.call()
+    expect(lens.result).to_contain_text("Type a guess")
+    for guess in ("", "16", "-15.875, 1"):
+        first.fill("127/2")
+        second.fill(guess)
+        lens.call()
+        expect(lens.result).to_contain_text("Not quite")
+        assert_hidden()
+    second.fill("two")
+    lens.call()
+    expect(lens.result).to_contain_text("is not a number")
+    second.fill("−15.9")
+    lens.call()
+    expect(lens.result).to_contain_text("-15.8")
+    expect(lens.el.locator(".al-verdict")).to_contain_text("1 right")
+    expect(lens.graph.locator(".arrow text:visible")).to_have_text([re.compile("63.5|15.9")] * 2)
+
+    lens.select("RoundBackward0")
+    lens.inspector.get_by_label("Your guess for c").fill("127")
+    lens.call()
+    lens.button("Reveal").click()
+    expect(lens.result).to_contain_text("zero")
+    lens.button("End the quiz").click()
+    expect(lens.button("Show findings")).to_be_visible()
+
+
+def test_a_guess_at_a_tensor_is_judged_to_one_percent_while_stepping(lab):
+    code = "x = torch.arange(1.0, 5).view(2, 1, 2).requires_grad_()\nloss = x.square().sum()"
+    lens = trace(lab, code, "--quiz")
+    outcome = lens.el.get_by_role("region", name="Quiz result")
+    lens.button("Debug").click()
+    for name, wrong, right in [
+        ("SumBackward0", ["1.02", "1 1 1"], "1.005"),
+        ("PowBackward0", ["2", "2 4 8 6"], "[[[2, 4]], [[12/2, 8.05]]]"),
+    ]:
+        lens.button("Step").click()
+        expect(lens.title).to_have_text(name)
+        lens.settle()
+        for guess in [*wrong, right]:
+            lens.inspector.get_by_label("Your guess for").fill(guess)
+            lens.button("Guess").click()
+            lens.settle()
+            expect(outcome.get_by_text("Not quite")).to_have_count(int(guess in wrong))
+        expect(lens.inspector).to_contain_text("Right")
+
+
+def test_the_inspector_keeps_its_work_and_cuts_no_number(lab):
+    lens = trace(
+        lab,
+        """
+torch.manual_seed(0)
+a_weight_with_quite_a_long_name = torch.randn(3, 12, requires_grad=True)
+other = torch.randn(12, requires_grad=True)
+loss = (a_weight_with_quite_a_long_name.sin() * other * 1e-7).sum()
+""",
+    )
+    lens.select("SinBackward0")
+    lens.seed("Random")
+    lens.call()
+    result = lens.numbers()
+    assert len(result[0]) == 36
+    assert cut_numbers(lens.inspector) == []
+    lens.tab("Parameters").click()
+    lens.button("Grad norm").click()
+    assert cut_numbers(lens.el.locator(".al-sheet")) == []
+    lens.tab("Graph").click()
+    lens.tab("Formula").click()
+    lens.select("SumBackward0")
+    lens.select("SinBackward0")
+    lens.tab("Details").click()
+    expect(lens.inspector.get_by_label("Incoming gradient")).to_have_value("random")
+    assert lens.numbers() == result
+    lens.tab("Parameters").click()
+    expect(lens.el.locator("[aria-sort=ascending]")).to_have_text("Grad norm")
+
+    lens.button("Debug").click()
+    lens.button("To end").click()
+    lens.settle()
+    lens.select("SinBackward0")
+    field = lens.inspector.get_by_label("New gradient for")
+    field.fill("1, 2")
+    field.press("Enter")
+    expect(lens.inspector.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    field.fill("1.275")
+    field.press("Enter")
+    leaves = lens.inspector.get_by_role("table", name="Leaves")
+    expect(leaves).to_contain_text("changed by 7.65")
+    assert cut_numbers(lens.inspector) == []
+
+
+def test_a_node_shows_its_expression_and_its_values(lab):
+    code = "p = torch.tensor([0.25, 0.75], requires_grad=True)\nloss = -(p.log() * 3).sum()"
+    lens = trace(lab, code)
+    marked = lens.inspector.locator(".al-expression")
+    lens.select("LogBackward0")
+    expect(marked).to_have_text("p.log()")
+    sent = lens.inspector.locator(".al-section", has_text="Gradients out")
+    assert lens.numbers(sent) == [[0.25, 0.75], [-12, -4]]
+    marked.hover()
+    expect(lens.node("LogBackward0")).to_have_class(re.compile("al-lit"))
+    lens.node("MulBackward0").hover()
+    expect(marked).to_have_text("p.log() * 3")
+    lens.select("NegBackward0")
+    expect(sent).to_contain_text(re.compile(r"value -5\.022 · gradient\s*-1"))
