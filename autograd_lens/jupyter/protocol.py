@@ -7,8 +7,6 @@ type-check.
 
 from __future__ import annotations
 
-import dataclasses
-import math
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict, TypeVar
@@ -16,6 +14,7 @@ from typing import Any, TypedDict, TypeVar
 import numpy as np
 
 from autograd_lens.errors import ArgumentError, LensError
+from autograd_lens.graph.json_values import Convert, to_json
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -76,26 +75,15 @@ def encode(value: object) -> tuple[Any, list[bytes]]:
     """Split a value into strict JSON and binary buffers, for `decode` in shared/protocol.ts."""
     buffers: list[bytes] = []
 
-    def visit(item: Any) -> Any:
-        if isinstance(item, np.generic):
-            item = item.item()
-        if item is None or isinstance(item, str | int):
-            return item
-        if isinstance(item, float):
-            return item if math.isfinite(item) else {"$float": str(item)}
-        if isinstance(item, list | tuple):
-            return [visit(element) for element in item]
-        if isinstance(item, Mapping):
-            return {str(key): visit(element) for key, element in item.items()}
-        if isinstance(item, bytes | bytearray | memoryview):
-            buffers.append(bytes(item))
-            return {"$buffer": len(buffers) - 1}
-        if isinstance(item, np.ndarray):
-            dtype = item.dtype.name if item.dtype.name in _TYPED_ARRAYS else "float64"
-            buffers.append(item.astype(dtype, casting="safe", copy=False).tobytes())
-            return {"$buffer": len(buffers) - 1, "dtype": dtype, "shape": list(item.shape)}
-        if dataclasses.is_dataclass(item):
-            return {f.name: visit(getattr(item, f.name)) for f in dataclasses.fields(item)}
-        raise TypeError(f"A {type(item).__name__} cannot be sent to a view.")
+    def buffer(contents: bytes) -> dict[str, object]:
+        buffers.append(bytes(contents))
+        return {"$buffer": len(buffers) - 1}
 
-    return visit(value), buffers
+    def array(values: np.ndarray) -> dict[str, object]:
+        dtype = values.dtype.name if values.dtype.name in _TYPED_ARRAYS else "float64"
+        contents = values.astype(dtype, casting="safe", copy=False).tobytes()
+        return buffer(contents) | {"dtype": dtype, "shape": values.shape}
+
+    converters: dict[type, Convert] = {np.ndarray: array, np.generic: np.generic.item}
+    converters |= dict.fromkeys((bytes, bytearray, memoryview), buffer)
+    return to_json(value, converters), buffers
