@@ -10,7 +10,7 @@ from autograd_lens.api.trace import Trace
 from autograd_lens.errors import LensError
 
 if TYPE_CHECKING:
-    from autograd_lens.api.saving import load
+    from autograd_lens.api.loading import load
     from autograd_lens.jupyter.explorers import gradient_field, grid_explorer, kernel_explorer
     from autograd_lens.plots.matrix import interpolation_matrix
 
@@ -35,7 +35,7 @@ _ON_FIRST_USE = {
     "grid_explorer": "jupyter.explorers",
     "kernel_explorer": "jupyter.explorers",
     "interpolation_matrix": "plots.matrix",
-    "load": "api.saving",
+    "load": "api.loading",
 }
 
 
