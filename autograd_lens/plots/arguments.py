@@ -14,11 +14,19 @@ from autograd_lens.errors import ArgumentError
 DeviceLike = torch.device | str | int | None
 
 
+class SettingError(ArgumentError):
+    """A refused value, which a page words with its control's label in place of the Python name."""
+
+    def __init__(self, name: str, problem: str, problem_of_control: str = "") -> None:
+        super().__init__(f"{name} {problem}")
+        self.problem_of_control = problem_of_control or problem.replace("not None", "not empty")
+
+
 def whole(name: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise ArgumentError(f"{name} must be a whole number, not {value!r}.")
+        raise SettingError(name, f"must be a whole number, not {value!r}.")
     if not low <= int(value) <= high:
-        raise ArgumentError(f"{name} must be from {low} to {high}, not {value}.")
+        raise SettingError(name, f"must be from {low} to {high}, not {value}.")
     return int(value)
 
 
@@ -26,9 +34,9 @@ def real(name: str, value: Any, *, positive: bool = False) -> float:
     if isinstance(value, torch.Tensor) and value.numel() == 1:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise ArgumentError(f"{name} must be a finite number, not {value!r}.")
+        raise SettingError(name, f"must be a finite number, not {value!r}.")
     if positive and value <= 0:
-        raise ArgumentError(f"{name} must be above zero, not {value}.")
+        raise SettingError(name, f"must be above zero, not {value}.")
     return float(value)
 
 
@@ -37,19 +45,19 @@ def reals(name: str, value: Any, count: int) -> tuple[float, ...]:
     entries = entries if isinstance(entries, list | tuple) else [entries]
     if len(entries) != count:
         wanted = "one number" if count == 1 else f"{count} numbers"
-        raise ArgumentError(f"{name} must be {wanted}, not {value!r}.")
+        raise SettingError(name, f"must be {wanted}, not {value!r}.")
     return tuple(real(name, entry) for entry in entries)
 
 
 def flag(name: str, value: Any) -> bool:
     if value is not None and not isinstance(value, bool):
-        raise ArgumentError(f"{name} must be True or False, not {value!r}.")
+        raise SettingError(name, f"must be True or False, not {value!r}.")
     return bool(value)
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise ArgumentError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")
+        raise SettingError(name, f"must be one of {', '.join(choices)}; got {value!r}.")
     return value
 
 

@@ -46,6 +46,11 @@ class Fact:
     label: str
     value: str
     detail: str = ""
+    qualifier: str = ""
+    """Words after the label that limit it, such as "along the width"."""
+
+    def __str__(self) -> str:
+        return f"{self.label} {self.qualifier}".strip() + f": {self.value}"
 
 
 @dataclass(frozen=True)
@@ -101,10 +106,15 @@ class Page:
 
     def lines(self) -> list[str]:
         """The facts and notes as sentences."""
-        facts = [f"{fact.label}: {fact.value}" for fact in self.facts]
+        facts = [str(fact) for fact in self.facts]
         for card in self.cards:
-            facts += [f"{card.title} · {fact.label}: {fact.value}" for fact in card.facts]
+            facts += [f"{card.title} · {fact}" for fact in card.facts]
         return [*facts, *self.notes]
+
+    def label_of(self, name: str) -> str:
+        """What the user knows a control as."""
+        controls = [*self.controls, *(each for card in self.cards for each in card.controls)]
+        return next((control.label for control in controls if control.name == name), name)
 
     def for_view(self) -> Page:
         def as_text(plot: Plot) -> Plot:

@@ -122,7 +122,7 @@ def test_kernel_controls(lab):
     expect(view.control("align_corners")).not_to_be_checked()
     expect(view.root).to_contain_text("antialias is disabled: Anti-alias option is restricted")
     view.type("Input size", 0)
-    expect(view.root.get_by_role("alert")).to_contain_text("in_size must be from 1")
+    expect(view.root.get_by_role("alert")).to_contain_text("Input size must be from 1")
     expect(view.control("Input size")).to_have_value("5")
 
 

@@ -335,3 +335,51 @@ def test_finite_differences_get_only_the_marks_that_are_true_of_them():
     assert "zero" in {trace.name for trace in figures["f"].data}
     crosses = [trace for trace in figures["f: finite differences"].data if trace.name == "zero"]
     assert [(list(trace.x), list(trace.y)) for trace in crosses] == [([0], [0])]
+
+
+def test_a_variable_whose_gradient_is_zero_everywhere_is_named():
+    explorer = al.gradient_field(lambda x, y: (x.round() - 1) ** 2 + y**2)
+    assert facts(explorer)["Gradient"].endswith("zero for x everywhere")
+    assert "agrees" not in repr(explorer) and "descent never moves x" in repr(explorer)
+    assert "zero for x" in {each.name for each in explorer.figures["f"].data}
+    half = only(al.gradient_field(lambda a, b: a * a + b.relu()))
+    assert torch.equal(half["zero_for_y"], half["points"][..., 1] <= 0)
+    assert not half["zero_for_x"].any()
+    assert facts(al.gradient_field(lambda x, y: x * y + 3 * x))["Gradient"] == (
+        "agrees with finite differences"
+    )
+
+
+def test_a_nan_value_is_told_from_a_nan_gradient_and_stops_descent():
+    explorer = al.gradient_field(lambda x, y: x.log() + y * y, start=(1, 1))
+    numbers, x = only(explorer), only(explorer)["points"][..., 0]
+    assert torch.equal(numbers["non_finite_gradient"], x == 0)
+    assert torch.equal(numbers["non_finite_value"], x <= 0)
+    assert facts(explorer)["Gradient"] == "not finite at 2.44% of points"
+    assert facts(explorer)["Value"] == "not finite at 51.2% of points"
+    assert (numbers["paths"][0][:, 0] < 0).sum() == 1
+    assert explorer._model.page().cards[0].facts[-1].detail.endswith("the value is NaN")
+
+
+@pytest.mark.parametrize("reach", [2, 5, 8, 20])
+@pytest.mark.parametrize("start", [(1, 0.5), (-0.2, 0.1), (1.2, -0.9)])
+def test_the_automatic_rate_descends_into_a_well_in_a_plain(reach, start):
+    limits = (-reach, reach)
+    explorer = al.gradient_field(lambda x, y: -(-(x * x + y * y)).exp(), limits, limits)
+    explorer.update(start=start)
+    assert only(explorer)["paths"][0][-1].norm() < 0.05
+
+
+def test_a_chosen_rate_stays_and_a_wrong_gradient_still_climbs():
+    explorer = al.gradient_field(lambda x: x * x, learning_rate=1.1)
+    explorer.update(start=0.1)
+    assert explorer.settings["learning_rate"] == 1.1
+    backwards = al.gradient_field(lambda x: 2 * x.detach() - x, start=0)
+    assert only(backwards)["paths"][0][-1] > 2
+
+
+def test_two_functions_stand_side_by_side():
+    functions = dict.fromkeys("abc", lambda x, y: x * y)
+    cards = al.gradient_field(functions, resolution=3)._page.cards
+    below = "{}: finite differences".format
+    assert [card.name for card in cards] == ["a", "b", below("a"), below("b"), "c", below("c")]

@@ -104,3 +104,20 @@ def test_a_loaded_trace_shows_a_kernel_only_if_it_knows_the_arguments(tmp_path):
     assert "Ones stand in" in repr(explorer)
     with pytest.raises(al.LensError):
         explorer_for(sampler)
+
+
+@pytest.mark.parametrize("change", [("mode", "bicubic"), ("align_corners", True), ("x", 0.3)])
+def test_arrows_are_called_the_losss_gradient_only_for_the_traced_call(change):
+    node, _ = traced(
+        lambda image, grid: F.grid_sample(image, grid, align_corners=False),
+        (1, 1, 4, 4),
+        (1, 2, 2, 2),
+    )
+    explorer = explorer_for(node)
+    assert "raise the loss" in explorer._page.cards[0].caption and not explorer._page.notes
+    explorer._change(*change)
+    assert "the loss" not in explorer._page.cards[0].caption
+    assert "no longer the traced call" in repr(explorer)
+    explorer._change("reset")
+    explorer.update(mode="bilinear", align_corners=False)
+    assert "raise the loss" in explorer._page.cards[0].caption

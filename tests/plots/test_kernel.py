@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 import autograd_lens as al
 from autograd_lens.plots.kernel.curves import kernel_of
+from autograd_lens.plots.kernel.resize import refusal
 from tests.plots.reference import close, drawn, facts, resize_settings, torch_matrix, trace
 
 every_mode = pytest.mark.parametrize(("mode", "aligned", "antialias"), resize_settings())
@@ -203,3 +204,22 @@ def test_a_batch_gives_its_size():
         al.kernel_explorer(torch.zeros(4, 4))
     with pytest.raises(al.LensError, match=r"grad_output has shape \(3, 3\)"):
         al.kernel_explorer(8, 4, grad_output=torch.zeros(3, 3))
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("detour", ["lanczos", "nearest"])
+def test_antialias_is_as_chosen_after_a_mode_that_forces_it(antialias, detour):
+    if refusal(detour, 2, False, detour == "lanczos"):
+        pytest.skip("This torch has no lanczos mode.")
+    explorer = al.kernel_explorer()
+    for control, value in [("antialias", antialias), ("mode", detour), ("mode", "bicubic")]:
+        explorer._change(control, value)
+    assert explorer.settings["antialias"] == antialias
+
+
+def test_the_picked_pixels_weights_name_their_axis():
+    explorer = al.kernel_explorer((8, 12), (4, 4), "bilinear")
+    assert "Weights of output 2 along the width only: " in repr(explorer)
+    explorer.update(axis=0)
+    assert "along the height only: (1, 1)/2" in repr(explorer)
+    assert "along" not in repr(al.kernel_explorer((8,), mode="linear"))

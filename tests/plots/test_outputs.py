@@ -81,3 +81,27 @@ def test_a_label_stays_text():
     )
     assert explorer.figures[label].layout.xaxis.title.text == "&lt;b&gt;&#37;{x}[0]"
     assert "<img src=x>" not in explorer._repr_mimebundle_()[0]["text/html"]
+
+
+@pytest.mark.parametrize("value", [None, -1e6])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: al.kernel_explorer(),
+        lambda: al.kernel_explorer(scale_factor=2),
+        lambda: al.grid_explorer(torch.ones(2, 2, 3, 3)),
+        lambda: al.gradient_field(lambda x, y: x * y, resolution=3, steps=1),
+    ],
+)
+def test_a_refusal_names_the_control_as_the_page_does(make, value):
+    explorer, refused = make(), 0
+    page = explorer._page
+    for control in [*page.controls, *(each for card in page.cards for each in card.controls)]:
+        if control.kind in ("number", "slider"):
+            try:
+                explorer._change(control.name, value)
+            except al.LensError as error:
+                refused += 1
+                assert str(error).startswith(f"{control.label} ")
+                assert "_" not in str(error) and "None" not in str(error)
+    assert refused

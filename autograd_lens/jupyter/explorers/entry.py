@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from autograd_lens.api.node import Node
 from autograd_lens.errors import ArgumentError
 from autograd_lens.jupyter.explorers import for_node
 from autograd_lens.jupyter.explorers.widget import Explorer
@@ -15,9 +16,6 @@ from autograd_lens.plots.field.model import FieldModel
 from autograd_lens.plots.grid.model import GridModel
 from autograd_lens.plots.kernel.model import KernelModel
 from autograd_lens.plots.kernel.resize import Resize
-
-if TYPE_CHECKING:
-    from autograd_lens.api.node import Node
 
 Function = Callable[..., Any]
 
@@ -54,7 +52,7 @@ def kernel_explorer(
         "antialias": antialias,
         "recompute_scale_factor": recompute_scale_factor,
     }
-    if for_node.is_node(in_size):
+    if isinstance(in_size, Node):
         model = for_node.kernel_model(in_size, grad_output, device)
         model.update(compare=compare, **_without_none(given))
         return Explorer(model)
@@ -94,7 +92,7 @@ def grid_explorer(
         device: Where ``al.ops`` computes. Default: the tensors' device, else the CPU.
     """
     given = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
-    if for_node.is_node(input):
+    if isinstance(input, Node):
         model = for_node.grid_model(input, grid, grad_output, device)
     else:
         model = GridModel(input, grid, grad_output, device)
@@ -129,7 +127,7 @@ def gradient_field(
         along: One or two axes through ``at``. Each is a coordinate (an index, ``(tensor, index)``
             or ``(name, index)``), a direction shaped like ``at``, or ``"random"``, the default.
         start: A point, or a list of points, to run gradient descent from.
-        learning_rate: Of the descent. Default: chosen from the field's steepness.
+        learning_rate: Of the descent. Default: chosen so that the descents do not overshoot.
         steps: Of the descent.
         resolution: Points along each axis. Default: 201 for one variable, 41 for two.
         eps: The step of the finite differences. Default: chosen from the range and the dtype.

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any
 
 import torch
 
+from autograd_lens.api.node import Node, record_of
 from autograd_lens.errors import ArgumentError, UnavailableError
 from autograd_lens.graph.records import NodeRecord
 from autograd_lens.jupyter.explorers.widget import Explorer
@@ -15,16 +16,9 @@ from autograd_lens.plots.grid.model import GridModel
 from autograd_lens.plots.kernel.model import KernelModel
 from autograd_lens.plots.kernel.resize import Resize
 
-if TYPE_CHECKING:
-    from autograd_lens.api.node import Node
-
 RESIZE = re.compile(r"(?:Upsample(\w+?)|AdaptiveAvgPool)([123])D(Aa)?Backward\d")
 SAMPLERS = re.compile(r"(GridSampler[23]D|CudnnGridSampler)Backward\d")
 NO_GRADIENT = "No gradient reached this node, so ones stand in for grad_output."
-
-
-def is_node(value: Any) -> TypeGuard[Node]:
-    return isinstance(getattr(value, "_record", None), NodeRecord)
 
 
 def _resize_kind(record: NodeRecord) -> tuple[str, int, bool] | None:
@@ -41,7 +35,7 @@ def _resize_kind(record: NodeRecord) -> tuple[str, int, bool] | None:
 
 
 def tab_label(node: Node) -> str | None:
-    record = node._record
+    record = record_of(node)
     if record.kind != "backward":
         return None
     return (
@@ -81,7 +75,7 @@ def _gradient(node: Node, given: torch.Tensor | None) -> tuple[torch.Tensor | No
 def kernel_model(
     node: Node, grad_output: torch.Tensor | None = None, device: DeviceLike = None
 ) -> KernelModel:
-    record = node._record
+    record = record_of(node)
     if (kind := _resize_kind(record)) is None:
         raise ArgumentError(
             f"{record.name} is no resize. Pass a node of interpolate or adaptive_avg_pool."
@@ -104,7 +98,7 @@ def kernel_model(
         recompute_scale_factor=None,
         device=resolve_device(device, gradient),
     )
-    return KernelModel(resize, (), gradient, note)
+    return KernelModel(resize, (), gradient, note, traced=grad_output is None)
 
 
 def grid_model(
@@ -113,7 +107,7 @@ def grid_model(
     grad_output: torch.Tensor | None = None,
     device: DeviceLike = None,
 ) -> GridModel:
-    name = node._record.name
+    name = record_of(node).name
     if not SAMPLERS.fullmatch(name):
         raise ArgumentError(f"{name} is not the node of a grid_sample call. Pass one that is.")
     if "3D" in name:
@@ -135,4 +129,5 @@ def grid_model(
             )
     gradient, note = _gradient(node, grad_output) if grid is None else (grad_output, "")
     settings = {key: saved.get(key) for key in ("mode", "padding_mode", "align_corners")}
-    return GridModel(tensors["input"], tensors["grid"], gradient, device, note, **settings)
+    traced = gradient is not None and grad_output is None
+    return GridModel(tensors["input"], tensors["grid"], gradient, device, note, traced, **settings)

@@ -10,7 +10,7 @@ from autograd_lens.jupyter.base import ViewWidget, payload
 from autograd_lens.jupyter.explorers.progress import ProgressBar
 from autograd_lens.jupyter.protocol import request
 from autograd_lens.jupyter.stand_in import StandIn
-from autograd_lens.plots.arguments import real
+from autograd_lens.plots.arguments import SettingError, real
 from autograd_lens.plots.page import Model, Page
 
 if TYPE_CHECKING:
@@ -96,7 +96,11 @@ class Explorer(ViewWidget):
     def _change(self, control: str, value: Any = None) -> None:
         if not isinstance(control, str):
             raise ArgumentError(f"{control!r} is not the name of a control.")
-        self._model.change(control, value)
+        try:
+            self._model.change(control, value)
+        except SettingError as error:
+            label = self._page.label_of(control)
+            raise ArgumentError(f"{label} {error.problem_of_control}") from None
         self._work(FIRST_SLICE_SECONDS)
 
     @request("explorer.point")

@@ -8,17 +8,21 @@ import numpy as np
 
 from autograd_lens.plots import drawing as draw
 from autograd_lens.plots.drawing import BLUE, GREEN, GREY, INK, ORANGE, PAPER, Array, Figure, Part
+from autograd_lens.plots.field.descent import Descent
 from autograd_lens.plots.field.functions import Variable
-from autograd_lens.plots.field.survey import Descent, Mask, Survey
+from autograd_lens.plots.field.survey import Mask, Survey
 
 CONTOURS = 12
 MAX_STEP_MARKERS = 101
 # Label, colour, and the direction of the hatching, which tells them apart without colour.
 MARKS = {
-    "non_finite": ("not finite", draw.RED, (0, 1)),
+    "non_finite_gradient": ("gradient not finite", draw.RED, (0, 1)),
+    "non_finite_value": ("value not finite", draw.RED, (1, -1)),
     "missing": ("missing", draw.PURPLE, (1, 0)),
     "disagree": ("disagree", draw.AMBER, (1, -1)),
     "zero": ("zero", GREY, (1, 1)),
+    "zero_for_x": ("zero for {0}", GREY, (0, 1)),
+    "zero_for_y": ("zero for {1}", GREY, (1, 0)),
 }
 HATCH_SYMBOLS = {(0, 1): "line-ns", (1, 0): "line-ew", (1, -1): "line-nw", (1, 1): "line-ne"}
 
@@ -35,9 +39,11 @@ def _gravest_marks(survey: Survey) -> dict[str, Mask]:
 def _difference_marks(survey: Survey) -> dict[str, Mask]:
     """Those of autograd's marks that are true of the finite differences too."""
     holds = {
-        "non_finite": ~np.isfinite(survey.differences).all(axis=1),
+        "non_finite_gradient": ~np.isfinite(survey.differences).all(axis=1),
         "missing": False,
         "zero": (survey.differences == 0).all(axis=1),
+        "zero_for_x": survey.differences[:, 0] == 0,
+        "zero_for_y": survey.differences[:, -1] == 0,
     }
     marks = {kind: mask & holds.get(kind, True) for kind, mask in _gravest_marks(survey).items()}
     return {kind: mask for kind, mask in marks.items() if mask.any()}
@@ -136,6 +142,7 @@ def field_figure(
     cell = region.widths / (region.resolution - 1)
     for kind, mask in (_gravest_marks if autograd else _difference_marks)(survey).items():
         label, colour, direction = MARKS[kind]
+        label = label.format(*names)
         centres, reach = survey.points[mask], cell * direction / 2
         x, y = (draw.strokes(*(centres[:, k] + s * reach[k] for s in (-1, 1))) for k in (0, 1))
         if mask.sum() < 10:

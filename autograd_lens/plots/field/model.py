@@ -13,12 +13,13 @@ import torch
 from autograd_lens.errors import ArgumentError
 from autograd_lens.plots import arguments as check
 from autograd_lens.plots.drawing import array
+from autograd_lens.plots.field.descent import Descent, RateSearch
 from autograd_lens.plots.field.evaluation import Evaluator
 from autograd_lens.plots.field.functions import Function, Subspace, labelled_functions, of_scalars
 from autograd_lens.plots.field.isolation import running_user_code
 from autograd_lens.plots.field.page import field_page
 from autograd_lens.plots.field.state import FieldState
-from autograd_lens.plots.field.survey import Descent, Region, Survey, typical
+from autograd_lens.plots.field.survey import Region, Survey
 from autograd_lens.plots.page import Model, Page, Progress
 
 MAX_STARTS = 6
@@ -99,6 +100,10 @@ class FieldModel(Model):
             steps=check.whole("steps", new["steps"], 1, 10_000),
             stopped=False,
         )
+        if rate is not None and "learning_rate" in settings:
+            state = replace(state, rate_search=None)
+        elif rate is None or (state.rate_search and settings):
+            state = replace(state, rate_search=RateSearch(), learning_rate=None)
         if request != self._request or not state.surveys:
             state = replace(state, surveys=self._surveys(request), descents={})
         elif (state.learning_rate, state.steps) != (self.state.learning_rate, self.state.steps):
@@ -130,17 +135,21 @@ class FieldModel(Model):
         if survey.remaining:
             return survey
         if state.learning_rate is None:
-            # A typical first step then crosses a twentieth of the plot.
-            steepest = max(typical(each.gradients) for each in state.surveys) or 1.0
-            state.learning_rate = float(f"{survey.region.widths.min() / 20 / steepest:.1g}")
+            state.learning_rate = RateSearch.first_rate(state.surveys)
         for start in state.starts:
             if start not in state.descents:
                 state.descents[start] = [
                     Descent(each, array(start), state.learning_rate, state.steps)
                     for each in state.surveys
                 ]
-        pending = (each for start in state.starts for each in state.descents[start])
-        return next((descent for descent in pending if descent.remaining), None)
+        descents = [each for start in state.starts for each in state.descents[start]]
+        pending = next((descent for descent in descents if descent.remaining), None)
+        if pending is None and state.rate_search is not None:
+            rate = state.rate_search.next_rate(state.learning_rate, descents)
+            if rate != state.learning_rate:
+                state.learning_rate, state.descents = rate, {}
+                return self._next_job()
+        return pending
 
     def progress(self) -> Progress | None:
         return self.state.progress
@@ -191,6 +200,7 @@ class FieldModel(Model):
         vectors = (*shape, 2) if len(shape) == 2 else shape
         gradient = np.where(survey.missing, np.nan, survey.gradients)
         masks = survey.marks() | {"evaluated": survey.known}
+        masks["non_finite"] = masks["non_finite_value"] | masks["non_finite_gradient"]
         return {
             "points": torch.tensor(survey.points).reshape(vectors),
             "value": torch.tensor(survey.values).reshape(shape),
@@ -212,7 +222,11 @@ class FieldModel(Model):
 def _span(name: str, value: Any) -> tuple[float, float]:
     low, high = check.reals(name, value, 2)
     if not 0 < high - low < 1e30:
-        raise ArgumentError(f"{name} must be (low, high) with low below high, not {value!r}.")
+        raise check.SettingError(
+            name,
+            f"must be (low, high) with low below high, not {value!r}.",
+            f"would make the range run from {low:g} to {high:g}. It must run upwards.",
+        )
     return low, high
 
 

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from autograd_lens.plots.drawing import number, percent, vector
 from autograd_lens.plots.field.figures import curve_figure, field_figure
 from autograd_lens.plots.field.state import FieldState
 from autograd_lens.plots.field.survey import Survey
 from autograd_lens.plots.page import Card, Control, Fact, Page, Plot, device_control
 
-TROUBLES = {
-    "non_finite": "not finite",
-    "missing": "missing",
-    "disagree": "disagrees with finite differences",
-    "zero": "zero",
-}
-
 
 def field_page(state: FieldState) -> Page:
     names = " and ".join(variable.name for variable in state.variables)
     hint = "Arrows point uphill. " if len(state.variables) == 2 else ""
     subtitle = f"Over {names}. {hint}Click a plot to start gradient descent there."
-    cards = [card for index in range(len(state.surveys)) for card in _cards(state, index)]
+    by_function = [_cards(state, index) for index in range(len(state.surveys))]
+    # The page has two columns. Two functions stand side by side, each above its differences.
+    pairs = (by_function[at : at + 2] for at in range(0, len(by_function), 2))
+    cards = [card for pair in pairs for row in zip(*pair, strict=True) for card in row]
     page = Page("Gradient field", subtitle, _controls(state), [], cards, _notes(state))
     page.progress = state.progress
     return page
@@ -68,21 +66,46 @@ def _verdict(state: FieldState, survey: Survey) -> Fact:
     count = int(survey.known.sum())
     if not count:
         return Fact("Gradient", "not computed yet")
-    words = dict(TROUBLES)
-    cut = [each.name for at, each in enumerate(state.variables) if survey.missing[:, at].any()]
-    if len(cut) < len(state.variables):
-        words["missing"] = f"missing for {''.join(cut)}"
-    marks = survey.marks()
+    names, marks = [variable.name for variable in state.variables], survey.marks()
+    cut = [name for at, name in enumerate(names) if survey.missing[:, at].any()]
+    faults = {
+        "not finite": marks["non_finite_gradient"],
+        "missing" if cut == names else f"missing for {''.join(cut)}": marks["missing"],
+        "disagrees with finite differences": marks["disagree"],
+    }
+    zeros = {"zero": marks["zero"]}
+    for name, letter in zip(names, "xy" if len(names) == 2 else "", strict=False):
+        if ((mask := marks[f"zero_for_{letter}"]) & ~marks["zero"]).any():
+            zeros[f"zero for {name}"] = mask
     found = [
-        f"{words[kind]} {_extent(int(mask.sum()), count)}"
-        for kind, mask in marks.items()
+        f"{words} {_extent(int(mask.sum()), count)}"
+        for words, mask in (faults | zeros).items()
         if mask.any()
     ]
-    if not any(marks[kind].any() for kind in ("non_finite", "missing", "disagree")):
+    # Between its steps a staircase does agree, but that would read as a clean bill of health.
+    staircase = any(survey.is_staircase(at) for at in range(len(names)))
+    undefined = marks["non_finite_value"][survey.known]
+    if undefined.all():
+        found.insert(0, "cannot be checked")
+    elif not staircase and not any(mask.any() for mask in faults.values()):
+        agrees = "agrees with finite differences" + " where the value is finite" * bool(
+            undefined.any()
+        )
         unsure = "finite differences are too coarse to judge it: try float64"
-        found.insert(0, "agrees with finite differences" if survey.is_conclusive else unsure)
+        found.insert(0, agrees if survey.is_conclusive else unsure)
     way = "vectorised" if survey.evaluator.is_vectorised else "one call at a time"
     return Fact("Gradient", "; ".join(found), f"{count:,} points, {way}")
+
+
+def _value_facts(survey: Survey) -> list[Fact]:
+    marks = survey.marks()
+    if not (undefined := marks["non_finite_value"]).any():
+        return []
+    kind = "NaN" if np.isnan(survey.values[undefined]).all() else "not finite"
+    extent = _extent(int(undefined.sum()), int(survey.known.sum()))
+    hidden = (undefined & ~marks["non_finite_gradient"] & ~survey.missing.all(axis=1)).any()
+    detail = "A finite gradient there is no sign that all is well." if hidden else ""
+    return [Fact("Value", f"{kind} {extent}", detail)]
 
 
 def _written(point: tuple[float, ...] | list[float]) -> str:
@@ -93,6 +116,7 @@ def _cards(state: FieldState, index: int) -> list[Card]:
     survey, paths = state.surveys[index], state.paths(index)
     label = survey.evaluator.function.label
     facts = [_verdict(state, survey)]
+    facts += _value_facts(survey)
     if paths and (last := paths[-1]).outcome:
         if last.points:
             route = " → ".join(_written(last.points[at].tolist()) for at in (0, -1))
@@ -125,6 +149,12 @@ def _notes(state: FieldState) -> list[str]:
                 "differences see that one draw, not its expectation; disagreement may be "
                 "sampling noise. Descent draws afresh at each step."
             )
+        notes += [
+            f"{label} changes with {variable.name} only in jumps, so its gradient for "
+            f"{variable.name} is zero everywhere, and descent never moves {variable.name}."
+            for at, variable in enumerate(state.variables)
+            if survey.is_staircase(at)
+        ]
         values = survey.values[survey.known]
         unmoved = (
             len(values) > 1 and survey.missing[survey.known].all() and values.min() == values.max()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from autograd_lens.plots.field.descent import Descent, RateSearch
 from autograd_lens.plots.field.functions import Variable
-from autograd_lens.plots.field.survey import Descent, Survey
+from autograd_lens.plots.field.survey import Survey
 from autograd_lens.plots.page import Progress
 
 Point = tuple[float, ...]
@@ -18,6 +19,8 @@ class FieldState:
     starts: tuple[Point, ...] = ()
     learning_rate: float | None = None
     """None until the surveys have shown how steep the functions are."""
+    rate_search: RateSearch | None = field(default_factory=RateSearch)
+    """None once the user has chosen the rate."""
     steps: int = 60
     descents: dict[Point, list[Descent]] = field(default_factory=dict)
     """By starting point, one descent for each survey."""

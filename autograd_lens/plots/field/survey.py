@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
-from autograd_lens.errors import ArgumentError
 from autograd_lens.plots.drawing import Array, array
 from autograd_lens.plots.field.evaluation import Evaluator
 
@@ -160,17 +160,43 @@ class Survey:
         steepness = max(typical(self.gradients), typical(self.gentler))
         return steepness == 0 or self._rounding < 0.05 * steepness
 
+    @property
+    def is_reliable(self) -> bool:
+        """Whether a small enough step against the gradient must lower the value."""
+        return not self.evaluator.is_random and not self.marks()["disagree"].any()
+
+    def zero_for(self, variable: int) -> Mask:
+        """Where one variable's gradient is zero over an area, not only along a ridge or valley."""
+        zero = (self.gradients[:, variable] == 0) & ~self.missing[:, variable]
+        if len(self.region.shape) == 1 or zero[self.known].all():
+            return zero
+        blocks = sliding_window_view(zero.reshape(self.region.shape), (2, 2)).all(axis=(2, 3))
+        return sliding_window_view(np.pad(blocks, 1), (2, 2)).any(axis=(2, 3)).ravel()
+
+    def is_staircase(self, variable: int) -> bool:
+        """Whether the value changes along a variable whose gradient is zero everywhere."""
+        if self.remaining or not self.zero_for(variable).all():
+            return False
+        changes = np.abs(np.diff(self.values.reshape(self.region.shape), axis=-1 - variable))
+        return bool((changes > 16 * self.evaluator.precision * typical(self.values)).any())
+
     def marks(self) -> dict[str, Mask]:
         """Which points are in each kind of trouble, the gravest kind first."""
-        finite = np.isfinite(self.values) & np.isfinite(self.gradients).all(axis=1)
+        finite_gradient = np.isfinite(self.gradients).all(axis=1)
+        finite = np.isfinite(self.values) & finite_gradient
         missing = self.missing.any(axis=1)
         slack = (0.1 if self.evaluator.is_random else 1e-3) * typical(self.gentler)
         slack += self._rounding
         return {
-            "non_finite": self.known & ~finite,
+            "non_finite_gradient": self.known & ~finite_gradient,
+            "non_finite_value": self.known & ~np.isfinite(self.values),
             "missing": missing,
             "disagree": finite & ((self._excess > slack) & ~self.missing).any(axis=1),
             "zero": finite & ~missing & (self.gradients == 0).all(axis=1),
+            **{
+                f"zero_for_{letter}": finite & self.zero_for(variable)
+                for variable, letter in enumerate("xy" if len(self.region.shape) == 2 else "")
+            },
         }
 
 
@@ -178,41 +204,3 @@ def _outside(gradient: Array, left: Array, right: Array) -> Array:
     """How far a gradient is from lying between the two slopes: at a kink, any such is right."""
     low, high = np.minimum(left, right), np.maximum(left, right)
     return np.maximum(low - gradient, gradient - high) - 0.01 * np.abs(gradient)
-
-
-class Descent:
-    """Plain gradient descent on autograd's gradient, with fresh random numbers at each step."""
-
-    def __init__(self, survey: Survey, start: Array, learning_rate: float, steps: int) -> None:
-        self.survey, self.learning_rate, self.steps = survey, learning_rate, steps
-        self.points: list[Array] = []
-        self.values: list[float] = []
-        self.outcome = ""
-        self._next = start
-
-    @property
-    def remaining(self) -> int:
-        return 0 if self.outcome else self.steps + 1 - len(self.points)
-
-    def advance(self) -> None:
-        point = self._next
-        try:
-            samples = self.survey.evaluator.at_point(point, seed=len(self.points))
-        except ArgumentError as error:
-            self.outcome = f"stopped: the function raised {type(error.__cause__ or error).__name__}"
-            return
-        self.points.append(point)
-        self.values.append(float(samples.values[0]))
-        gradient, taken = samples.gradients[0], len(self.points) - 1
-        self._next = point - self.learning_rate * gradient
-        after = f"after {taken} step{'s' * (taken != 1)}"
-        if taken and not self.survey.region.contains(point):
-            self.outcome = f"left the plot {after}"
-        elif not np.isfinite(self._next).all():
-            self.outcome = f"met a non-finite gradient {after}"
-        elif samples.missing.all():
-            self.outcome = "stuck: there is no gradient"
-        elif not gradient.any() and not self.survey.evaluator.is_random:
-            self.outcome = f"stopped {after}: the gradient is zero"
-        elif taken == self.steps:
-            self.outcome = after

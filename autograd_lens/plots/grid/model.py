@@ -26,6 +26,7 @@ class GridModel(Model):
         grad_output: Any = None,
         device: check.DeviceLike = None,
         note: str = "",
+        traced: bool = False,
         **settings: Any,
     ) -> None:
         like = next((each for each in (input, grid) if hasattr(each, "is_cuda")), None)
@@ -33,6 +34,8 @@ class GridModel(Model):
         height, width = tensors[1].shape[1:3]
         self.state = GridState(*tensors, point=(height // 2, width // 2), note=note)
         self.update(**settings)
+        if traced:
+            self.state = replace(self.state, traced=self.state.settings)
 
     def settings(self) -> dict[str, Any]:
         state = self.state
@@ -70,7 +73,9 @@ class GridModel(Model):
         if "position" in settings:
             position = check.reals("position", settings["position"], 2)
             if max(map(abs, position)) > FARTHEST_MOVE:
-                raise ArgumentError(f"position is {position}, but the image runs from −1 to 1.")
+                problem = "is {}, but the image runs from −1 to 1."
+                farthest = f"{max(position, key=abs):g}"
+                raise check.SettingError("position", *map(problem.format, (position, farthest)))
             state = replace(state, moved=state.moved | {(state.sample, *state.point): position})
         self.state = state
 

@@ -68,7 +68,10 @@ def _controls(state: GridState) -> list[Control]:
 
 
 def _cards(state: GridState) -> list[Card]:
-    source = "all ones" if state.grad_output is None else "the one given"
+    source = "the traced one" if state.traced else "the one given"
+    goal = "the loss" if state.is_as_traced else "L = Σ grad_output × output"
+    if state.grad_output is None:
+        source, goal = "all ones", "L, the sum of the outputs"
     height, width = state.grids.shape[1:3]
     x, y = (round(value, 4) if math.isfinite(value) else None for value in state.position)
     placing = (
@@ -85,7 +88,7 @@ def _cards(state: GridState) -> list[Card]:
         Card(
             "image",
             "The gradient with respect to the grid",
-            "Drag a point. Arrows show which way to move it to raise the loss; the longest are "
+            f"Drag a point. Arrows show which way to move it to raise {goal}; the longest are "
             "cut short. The dotted square runs from −1 to 1.",
             (Plot("image", figures.image_figure(state), "drag"),),
         ),
@@ -148,6 +151,11 @@ def _chain_table(state: GridState) -> Table:
 def _notes(state: GridState) -> list[str]:
     sampling = state.sampling
     notes = [state.note] if state.note else []
+    if state.traced and not state.is_as_traced:
+        notes.append(
+            "This is no longer the traced call, but grad_output is still the traced one. The "
+            "gradients shown are those of Σ grad_output × output, and may differ from the loss's."
+        )
     if (stride := figures.pixel_stride(sampling)) > 1:
         notes.append(
             f"Thinned for display: a cell is {stride} × {stride} pixels, showing their mean in the "

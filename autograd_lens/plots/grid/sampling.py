@@ -34,7 +34,7 @@ class Neighbour:
     value: float
     """The pixel in the channel on show."""
     weight_gradient: float
-    """The loss's gradient with respect to the weight: grad_output · pixel, over all channels."""
+    """L's gradient with respect to the weight: grad_output · pixel, over all channels."""
 
     @property
     def grid_gradient(self) -> tuple[float, float]:

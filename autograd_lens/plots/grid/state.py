@@ -84,6 +84,17 @@ class GridState:
     moved: dict[tuple[int, int, int], tuple[float, ...]] = field(default_factory=dict)
     """New positions by (sample, row, column). ``grids`` stays as it came."""
     note: str = ""
+    traced: tuple[str, str, bool] | None = None
+    """If ``grad_output`` comes from a trace, the ``settings`` that it was recorded with."""
+
+    @property
+    def settings(self) -> tuple[str, str, bool]:
+        return self.mode, self.padding_mode, self.align_corners
+
+    @property
+    def is_as_traced(self) -> bool:
+        """Only then is ``grad_output`` the loss's gradient: it depends on the output."""
+        return self.traced == self.settings and not self.moved
 
     @cached_property
     def sampling(self) -> Sampling:

@@ -47,7 +47,13 @@ def _checked_gradient(value: Any, resize: Resize) -> torch.Tensor:
 
 class KernelModel(Model):
     def __init__(
-        self, resize: Resize, compare: Any = (), grad_output: Any = None, note: str = ""
+        self,
+        resize: Resize,
+        compare: Any = (),
+        grad_output: Any = None,
+        note: str = "",
+        *,
+        traced: bool = False,
     ) -> None:
         gradient = None if grad_output is None else _checked_gradient(grad_output, resize)
         self.state = KernelState(
@@ -56,7 +62,10 @@ class KernelModel(Model):
             index=resize.out_size[-1] // 2,
             grad_output=gradient,
             note=note,
+            traced=resize if traced else None,
         )
+        # Lanczos forces antialias on, which is not the user's choice for the other modes.
+        self._chosen_antialias = resize.antialias and resize.mode != "lanczos"
         self.update(compare=compare)
 
     def settings(self) -> dict[str, Any]:
@@ -99,6 +108,8 @@ class KernelModel(Model):
                 index = check.whole(f"{side}_pixel", pixel, 0, state.pixel_count - 1)
                 state = replace(state, index=index)
         self.state = state
+        if "antialias" in settings and resize.mode != "lanczos":
+            self._chosen_antialias = resize.antialias
 
     def _resize(self, given: dict[str, Any]) -> Resize:
         old = self.state.resize
@@ -111,7 +122,7 @@ class KernelModel(Model):
             merged["out_size"] = None
         if isinstance(mode := given.get("mode"), str):
             # Flags that the new mode can't take give way, unless they were passed with it.
-            flags = nearest_flags(mode, old.dimensions, old.align_corners, old.antialias)
+            flags = nearest_flags(mode, old.dimensions, old.align_corners, self._chosen_antialias)
             merged["align_corners"], merged["antialias"] = flags or (False, False)
         merged |= given
         if not isinstance(merged["in_size"], list | tuple):
@@ -120,6 +131,8 @@ class KernelModel(Model):
 
     def change(self, control: str, value: Any) -> None:
         state, resize = self.state, self.state.resize
+        if control in ("out_size", "scale_factor") and value is None:
+            raise check.SettingError(control, "must be a number, not None.")
         if control in ("in_size", "out_size", "scale_factor") and not state.uniform:
             values = list(getattr(resize, control) or [1.0] * resize.dimensions)
             values[state.axis_index] = value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import torch
 
@@ -31,9 +32,10 @@ def kernel_page(state: KernelState) -> Page:
     kernel = kernel_of(state.axis, state.output)
     pixels = math.prod(resize.in_size)
     unread = pixels - math.prod(int(axis.reached.sum()) for axis in resize.axes)
+    along = f"along the {state.axis_names[state.axis_index]} only"
     facts = [
         Fact("Kernel", kernel.name, kernel.detail),
-        _weights_fact(state),
+        replace(_weights_fact(state), qualifier=along if resize.dimensions > 1 else ""),
         Fact("Pixels with no gradient", draw.percent(unread / pixels), f"{unread:,} of {pixels:,}"),
     ]
     sizes = (" × ".join(map(str, size)) for size in (resize.in_size, resize.out_size))
@@ -185,6 +187,11 @@ def _gradient_card(state: KernelState) -> Card:
     controls: tuple[Control, ...] = ()
     if real is not None and state.grad_output is not None:
         caption = "From the real grad_output. Blank pixels receive zero."
+        if state.traced is not None and replace(state.traced, device=resize.device) != resize:
+            caption = (
+                "From the grad_output of the traced resize. With these settings the loss would "
+                "send another one. Blank pixels receive zero."
+            )
         if (planes := len(state.grad_output)) > 1:
             label = "Batch × channel"
             controls = (Control("plane", label, "slider", state.plane, (), 0, planes - 1),)

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from autograd_lens import ops
 from autograd_lens.backward.scratch import neutral_modes
 from autograd_lens.errors import ArgumentError
-from autograd_lens.plots.arguments import flag, one_of, real, whole
+from autograd_lens.plots.arguments import SettingError, flag, one_of, real, whole
 
 LINEAR = ("linear", "bilinear", "trilinear")
 NEAREST = ("nearest", "nearest-exact")
@@ -260,9 +260,12 @@ class Resize:
             )
             exact = [size * factor for size, factor in zip(inputs, factors, strict=True)]
             if not all(1 <= size < MAX_SIZE + 1 for size in exact):
-                raise ArgumentError(
-                    f"scale_factor={scale_factor} on {in_size} pixels must leave from 1 to "
-                    f"{MAX_SIZE} on each axis."
+                bounds = f"must leave from 1 to {MAX_SIZE} on each axis."
+                raise SettingError(
+                    f"scale_factor={scale_factor}",
+                    f"on {in_size} pixels {bounds}",
+                    f"would give an output of {' × '.join(f'{n:g}' for n in exact)} pixels. "
+                    f"It {bounds}",
                 )
             out_size = [math.floor(size) for size in exact]
         elif recompute:

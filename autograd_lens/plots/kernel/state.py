@@ -38,6 +38,8 @@ class KernelState:
     """(planes, *out_size): batch and channels in one axis."""
     plane: int = 0
     note: str = ""
+    traced: Resize | None = None
+    """The resize that ``grad_output`` was recorded for, if it comes from a trace."""
 
     @property
     def axis(self) -> Axis:

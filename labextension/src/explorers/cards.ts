@@ -7,11 +7,11 @@ import { controlList } from "./controls";
 import { type ItemView, KeyedList } from "./keyed-list";
 import type { Painter } from "./plots";
 
-export function factView({ label, value, detail }: Fact): HTMLElement {
+export function factView({ label, value, detail, qualifier }: Fact): HTMLElement {
   return h(
     "div",
     { class: "al-explorer-fact", role: "group", "aria-label": label },
-    h("span", {}, label),
+    h("span", {}, `${label} ${qualifier}`.trim()),
     h("strong", {}, value),
     h("span", {}, detail),
   );
