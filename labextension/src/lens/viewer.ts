@@ -61,7 +61,7 @@ function answersFrom(snapshot: Snapshot): Answers {
   return {
     "lens.fold": ({ move }) => sceneOf(snapshot, held(destination(move))),
     "lens.select": ({ node }) => held(nodes[node]).facts,
-    "lens.search": ({ text }) => search(text),
+    "lens.search": ({ text }) => search(text).map((link) => ({ ...link, group: "" })),
     "lens.members": ({ box }) => held(snapshot.members[box]).flatMap((id) => nodes[id]?.link ?? []),
     "lens.repetitions": ({ group }) => held(snapshot.series[group]),
     "lens.parameters": () => snapshot.parameters,
@@ -80,7 +80,15 @@ export function mount(page: Page, data: unknown): void {
     const { overview, nodes } = snapshot;
     const fault = overview.findings.find(({ severity }) => severity !== "note");
     const selected = nodes[fault?.node ?? -1]?.facts ?? null;
-    const opening = { overview, scene: sceneOf(snapshot, 0), selected, live: false, backend: "" };
+    const opening = {
+      overview,
+      scene: sceneOf(snapshot, 0),
+      selected,
+      live: false,
+      can_step: false,
+      has_values: false,
+      backend: "",
+    };
     const answers = answersFrom(snapshot);
     const request: ViewContext["request"] = (name, params) =>
       new Promise((resolve) => resolve(held<Answer<typeof name>>(answers[name])(params)));
