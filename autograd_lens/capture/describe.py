@@ -55,6 +55,7 @@ class Description:
         self._leaf_nodes: dict[Leaf | None, LiveNode] = {
             node.leaf: node for node in recording.live.values() if node.leaf
         }
+        self._timed = {each for each in recording.passes if each.runs_on_cpu}
         self.pass_of: dict[LiveNode, int] = {}
         for index, each in enumerate(recording.passes):
             self.pass_of.update(dict.fromkeys([*each.incoming, *each.outgoing], index))
@@ -69,6 +70,9 @@ class Description:
             recording.steps,
             notes=recording.notes,
             error=error_text(recording.error),
+            blind_spots=recording.blind_spots,
+            rank=recording.replicas.rank,
+            world_size=recording.replicas.world_size,
             training=recording.training,
         )
         self._add_wanted_leaves()
@@ -127,7 +131,7 @@ class Description:
         if last is not None:
             record.incoming = _summaries(last.incoming.get(box, ()))
             record.step = last.step
-            record.seconds = last.seconds.get(box)
+            record.seconds = last.seconds.get(box) if last in self._timed else None
         if box.is_leaf:
             self._describe_leaf(record, box)
             return record
@@ -138,6 +142,9 @@ class Description:
                 record.saved_bytes += byte_count(each.copy)
         if box.op is not None:
             self._place(record, box.op)
+        else:
+            record.location = box.location
+        record.note = box.refusal
         if "CompiledFunction" in record.name:
             record.note = (
                 "torch.compile made this one node of a whole region; its inside is hidden."

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import wraps
 from types import FrameType, GeneratorType
 from typing import TYPE_CHECKING, Any, Protocol
@@ -20,10 +20,16 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
+from torch.overrides import _get_current_function_mode_stack
 
 from autograd_lens.capture.backward.custom_functions import set_materialize_grads
-from autograd_lens.capture.forward.compiled import forced_eager, watch_compiled_calls
+from autograd_lens.capture.forward.compiled import (
+    end_compiled_call,
+    forced_eager,
+    watch_compiled_calls,
+)
 from autograd_lens.capture.forward.function_calls import watch_function_calls
+from autograd_lens.capture.interrupts import Uninterrupted
 from autograd_lens.capture.older_torch import backward_reaches_modes
 
 if TYPE_CHECKING:
@@ -87,6 +93,9 @@ def install(listener: Listener) -> None:
 
 def uninstall(listener: Listener) -> None:
     global _users
+    if _thread.listeners == [listener]:
+        end_compiled_call()  # An interrupt may have kept it from ending.
+        _take_off_stack([listener])
     with _lock:
         if listener in _thread.listeners:
             _thread.listeners.remove(listener)
@@ -112,14 +121,23 @@ if hasattr(os, "register_at_fork"):
 
 def _take_off_stack(modes: Sequence[object]) -> list[tuple[int, Any]]:
     """Remove function modes from under any of the user's. Returns each with its former place."""
-    stack = [torch._C._pop_torch_function_stack() for _ in range(_stack_size())][::-1]
-    removed = []
-    for place, mode in enumerate(stack):
-        if any(mode is each for each in modes):
-            removed.append((place, mode))
-        else:
-            torch._C._push_on_torch_function_stack(mode)
+    stack = _get_current_function_mode_stack()
+    removed = [pair for pair in enumerate(stack) if any(pair[1] is each for each in modes)]
+    if removed:
+        places = dict(removed)
+        _restack(removed[0][0], [mode for at, mode in enumerate(stack) if at not in places])
     return removed
+
+
+def _restack(unchanged: int, stack: list[Any]) -> None:
+    """Make ``stack`` the stack of modes, whose first ``unchanged`` are right already."""
+    # One push or pop cannot be left half done, and holding off Ctrl-C costs more than either.
+    changes = _stack_size() + len(stack) - 2 * unchanged
+    with Uninterrupted() if changes > 1 else nullcontext():
+        for _ in range(_stack_size() - unchanged):
+            torch._C._pop_torch_function_stack()
+        for mode in stack[unchanged:]:
+            torch._C._push_on_torch_function_stack(mode)
 
 
 def take_off_for_good(mode: object) -> None:
@@ -134,10 +152,12 @@ def take_off_for_good(mode: object) -> None:
 
 
 def _put_on_stack(removed: list[tuple[int, Any]]) -> None:
-    for place, mode in removed:
-        above = [torch._C._pop_torch_function_stack() for _ in range(_stack_size() - place)]
-        for each in (mode, *reversed(above)):
-            torch._C._push_on_torch_function_stack(each)
+    if removed:
+        stack = _get_current_function_mode_stack()
+        unchanged = min(removed[0][0], len(stack))
+        for place, mode in removed:
+            stack.insert(place, mode)
+        _restack(unchanged, stack)
 
 
 def _stand_aside(frame: FrameType) -> ExitStack:

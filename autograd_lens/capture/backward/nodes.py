@@ -16,6 +16,7 @@ from autograd_lens.capture.backward.custom_functions import materializes
 from autograd_lens.capture.backward.saved import CopyCache, SavedTensor, saved_tensors
 from autograd_lens.capture.backward.teardown import DEEP, bound_teardown
 from autograd_lens.capture.forward.flow import Leaf, Op, Value, shape_of
+from autograd_lens.capture.forward.tracebacks import innermost_line
 from autograd_lens.capture.forward.views import is_refused_view
 from autograd_lens.capture.keeping import Kept
 from autograd_lens.graph.records import Location
@@ -97,6 +98,23 @@ class LiveNode:
     def stem(self) -> str:
         """``Mul`` for ``MulBackward0``."""
         return self.name.partition("Backward")[0]
+
+    @property
+    def location(self) -> Location | None:
+        """The line of its forward call. Without a trace, anomaly mode may have noted it."""
+        if self.op is not None:
+            return self.op.location
+        return None if self.is_leaf else innermost_line(self.grad_fn.metadata.get("traceback_", ()))
+
+    @property
+    def refusal(self) -> str:
+        """Why it cannot be called, if that is so whatever the lens has kept."""
+        if self.op and self.op.in_transform and any(each.is_batched for each in self.saved or ()):
+            return (
+                f"{self.name} ran under torch.func.vmap, and its saved values exist only there, so "
+                "it cannot be called. Trace the function on one sample, without vmap."
+            )
+        return ""
 
     @property
     def variable(self) -> Tensor:

@@ -45,7 +45,7 @@ class Pass:
     hooked: set[LiveNode] = field(default_factory=set)
     """The nodes on which someone else had a hook that may change what they send."""
     seconds: dict[LiveNode, float] = field(default_factory=dict)
-    """Empty on an accelerator, where the clock would show only how long a launch takes."""
+    """On an accelerator this is only the time of the launch. See ``runs_on_cpu``."""
     error: BaseException | None = None
     create_graph: bool = False
     guessed: bool = False
@@ -57,6 +57,11 @@ class Pass:
     @property
     def location(self) -> Location | None:
         return self.op.location if self.op else None
+
+    @property
+    def runs_on_cpu(self) -> bool:
+        devices = [node.variable.device for node in self.nodes if node.is_leaf]
+        return all(each.type == "cpu" for each in devices + [loss.device for loss in self.losses])
 
 
 class Watch:
@@ -117,8 +122,6 @@ class Watch:
                 if not node.is_leaf and node.output_count == 1:
                     self._pass.incoming.setdefault(node, (kept,))
         self.remove_hooks()
-        if not _runs_on_cpu(self._pass):
-            self._pass.seconds.clear()
         ran, location = self._pass.outgoing, self._pass.location
         everything = []
         for node in self._pass.nodes:
@@ -221,8 +224,3 @@ class Watch:
             else:
                 found.append(self._budget.keep(gradient))
         return tuple(found)
-
-
-def _runs_on_cpu(watched: Pass) -> bool:
-    devices = [node.variable.device for node in watched.nodes if node.is_leaf]
-    return all(each.type == "cpu" for each in devices + [loss.device for loss in watched.losses])

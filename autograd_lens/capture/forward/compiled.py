@@ -16,6 +16,8 @@ from typing import Any
 
 import torch
 
+from autograd_lens.capture.interrupts import Uninterrupted
+
 _EVAL_FRAME = "torch._dynamo.eval_frame"
 OnEntry = Callable[[FrameType], ExitStack]
 
@@ -61,17 +63,24 @@ def _patch_dynamo(undo: ExitStack, on_entry: OnEntry) -> None:
     # The wrapper calls this on its way in and on its way out, both times with dynamo switched off.
     def set_eval_frame(callback: Any) -> Any:
         frame = sys._getframe(1)
-        if frame is _regions.frame and _regions.exit is not None:
-            ending, _regions.frame, _regions.exit = _regions.exit, None, None
-            ending.close()
+        if frame is _regions.frame:
+            end_compiled_call()
         # Under the stance "force_eager" there is no callback, and nothing to stand aside for.
         elif _regions.frame is None and callback is not None and _is_entering(frame):
-            _regions.frame, _regions.exit = frame, on_entry(frame)
+            with Uninterrupted():
+                _regions.frame, _regions.exit = frame, on_entry(frame)
             callback = None if module._stance.stance == "force_eager" else callback
         return original(callback)
 
     undo.callback(setattr, module, "_maybe_set_eval_frame", original)
     module._maybe_set_eval_frame = set_eval_frame  # type: ignore[attr-defined]
+
+
+@Uninterrupted()
+def end_compiled_call() -> None:
+    ending, _regions.frame, _regions.exit = _regions.exit, None, None
+    if ending is not None:
+        ending.close()
 
 
 def forced_eager() -> ExitStack:

@@ -26,13 +26,14 @@ from autograd_lens.capture.forward.tracebacks import RELAY_NAME
 _MODULE_CALL = nn.Module._call_impl.__code__
 _MODULE_ENTRY = nn.Module._wrapped_call_impl.__code__
 _OPTIMIZER_FOLDER = TORCH_FOLDER + "optim" + os.sep
+_CHECKPOINT_FILE = f"{TORCH_FOLDER}utils{os.sep}checkpoint.py"
 _USES_LOCALS = frozenset({"locals", "vars", "exec", "eval", "f_locals"})
 
 
 class Call:
     """One call of a user's function or of a module."""
 
-    __slots__ = ("code", "module", "parent", "site")
+    __slots__ = ("checkpoint", "code", "module", "parent", "site")
 
     def __init__(
         self, parent: Call | None, site: Site | None, code: CodeType, module: nn.Module | None
@@ -41,6 +42,8 @@ class Call:
         self.site = site
         self.code = code
         self.module = module
+        self.checkpoint: Call | None = parent and parent.checkpoint
+        """The outermost of the calls that a checkpoint will make again in the backward pass."""
 
 
 class _Mark:
@@ -61,6 +64,7 @@ class Context:
 
     __slots__ = (
         "call",
+        "in_checkpoint",
         "in_optimizer",
         "is_user",
         "key",
@@ -77,6 +81,7 @@ class Context:
         self.package = package
         self.call: Call | None = None
         self.module: nn.Module | None = None
+        self.in_checkpoint = False
         self.in_optimizer = False
         self.user_site: Site | None = None
         """The line that is waiting for this frame: the user's, or a framework's on their behalf."""
@@ -241,6 +246,9 @@ class Stack:
             self.has_unread_variables = True
             if not _is_forward(code, outer):
                 context.call = Call(outer.call, context.user_site, code, None)
+        context.in_checkpoint = outer.in_checkpoint or file == _CHECKPOINT_FILE
+        if context.in_checkpoint and context.call is not None and context.call is not outer.call:
+            context.call.checkpoint = context.call.checkpoint or context.call
         # A module's call inside an optimizer's step belongs to its closure.
         if not is_user and code is not _MODULE_CALL:
             context.in_optimizer = file.startswith(_OPTIMIZER_FOLDER) or (

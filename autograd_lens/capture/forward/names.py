@@ -3,37 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.capture.forward.values import ValueTable
+from autograd_lens.capture.forward.variables import (
+    Named,
+    attributes,
+    module_contents,
+    module_tree,
+    named_things,
+)
 from autograd_lens.capture.wrappers import tracked_layer
 
 if TYPE_CHECKING:
     from autograd_lens.capture.recording import Recording
 
-_CONTAINER_LIMIT = 256
-_HOLDER_LIMIT = 64
-_HOLDERS = (nn.Module, torch.optim.Optimizer)
-_HISTORY = frozenset({"Out", "In"})
+_HOLDER_LIMIT = 256
+_HOLDERS = (nn.Module, Optimizer)
+_CONTAINERS = (list, tuple, dict)
 
 
 def name_locals(table: ValueTable, variables: Mapping[str, Any], depth: int = 0) -> None:
     """Name the still nameless tensors among a function's variables. The outermost has depth 0."""
-    for name, thing in variables.items():
-        if issubclass(type(thing), Tensor):
+    things = [
+        pair
+        for pair in variables.items()
+        if isinstance(pair[0], str) and pair[0].isidentifier() and pair[0] not in ("self", "_")
+    ]
+    if any(_lists_trainables(table, thing) for _, thing in things):
+        things = named_things(dict(things))
+    things += [pair for pair in attributes(variables.get("self")) if _is(pair[1], _HOLDERS)]
+    for name, thing in things:
+        if _is(thing, Tensor):
             value = table.known(tracked_layer(thing))
-            if value is not None and not value.name and name.isidentifier():
+            if value is not None and not value.name and (name.isidentifier() or value.leaf):
                 value.name = name
-        elif issubclass(type(thing), _HOLDERS) and name not in ("self", "_"):
-            key = depth, name
+        elif _is(thing, _HOLDERS):
             # By variable, so that a loop that builds model after model keeps only the latest.
-            if name.isidentifier() and (len(table.holders) < _HOLDER_LIMIT or key in table.holders):
+            key = depth, name
+            if len(table.holders) < _HOLDER_LIMIT or key in table.holders:
                 table.holders[key] = thing
+
+
+def _lists_trainables(table: ValueTable, thing: Any) -> bool:
+    """Whether it is a list or dict of layers, or of leaves that no module will name."""
+    if type(thing) not in _CONTAINERS:
+        return False
+    first = next(iter(thing.values() if type(thing) is dict else thing), None)
+    value = table.known(first) if type(first) is Tensor else None
+    return _is(first, nn.Module) or (value is not None and value.leaf is not None)
 
 
 def has_nameless_argument(op: Op) -> bool:
@@ -46,85 +69,94 @@ def has_nameless_argument(op: Op) -> bool:
 
 def name_everything(recording: Recording, variables: Mapping[str, Any]) -> None:
     """Name what the variables hold, and list the trace's leaves."""
-    things = list(_named_things(variables))
-    visible = {id(thing) for _, thing in things}
-    for (_, name), thing in sorted(recording.values.holders.items(), key=lambda pair: pair[0][0]):
-        if id(thing) not in visible:
-            things.append((name, thing))
+    things = named_things(variables)
+    holders = sorted(recording.values.holders.items(), key=lambda pair: pair[0][0])
+    things += [(name, thing) for (_, name), thing in holders]
     recording.values.holders.clear()
     _name_modules(recording, things)
     named: set[int] = set()
     for name, thing in things:
-        if issubclass(type(thing), torch.optim.Optimizer):
+        if _is(thing, Optimizer):
             held = {id(each) for group in thing.param_groups for each in group["params"]}
             recording.optimized = (recording.optimized or set()) | held
-        value = recording.values.known(thing) if issubclass(type(thing), Tensor) else None
+        value = recording.values.known(thing) if _is(thing, Tensor) else None
         if value is None or id(value) in named:
             continue
         named.add(id(value))
         if name.isidentifier() or not value.name:
             value.name = name
         if value.leaf is not None:
-            value.leaf.name = value.leaf.name or value.name
+            is_in_module = value.leaf.module is not None
+            value.leaf.name = value.leaf.name or (value.name if is_in_module else name)
             value.leaf.named_by_user = True
     _list_leaves(recording)
 
 
-def _named_things(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The variables, then what their lists, dicts and plain objects hold."""
-    public = [
-        (name, thing)
-        for name, thing in variables.items()
-        if isinstance(name, str) and not name.startswith("_") and name not in _HISTORY
-    ]
-    yield from public
-    own_modules = ("__main__", variables.get("__name__"))
-    for name, thing in public:
-        if type(thing) in (list, tuple):
-            for index, each in enumerate(thing[:_CONTAINER_LIMIT]):
-                yield f"{name}[{index}]", each
-        elif type(thing) is dict:
-            for key, each in islice(thing.items(), _CONTAINER_LIMIT):
-                if type(key) in (str, int):
-                    yield f"{name}[{key!r}]", each
-        elif type(thing).__module__ in own_modules and not issubclass(type(thing), nn.Module):
-            for key, each in islice(getattr(thing, "__dict__", {}).items(), _CONTAINER_LIMIT):
-                yield f"{name}.{key}", each
-
-
-def _name_modules(recording: Recording, things: list[tuple[str, Any]]) -> None:
+def _name_modules(recording: Recording, things: list[Named]) -> None:
     called = recording.called_modules
-    held = [(name, thing) for name, thing in things if issubclass(type(thing), nn.Module)]
-    candidates = held + [(type(module).__name__, module) for module in called.values()]
-    is_held = {id(module) for _, module in held}
-    inner = {id(each) for _, module in held for each in islice(module.modules(), 1, None)}
-    # A loop variable that holds a layer must not name it before its model does.
-    candidates.sort(key=lambda pair: id(pair[1]) in inner)
-    for name, root in candidates:
-        if id(root) in recording.module_paths or not _takes_part(recording, root):
+    held: dict[int, Named] = {}
+    for name, thing in things:
+        if _is(thing, nn.Module):
+            held.setdefault(id(thing), (name, thing))
+    trees: list[list[tuple[str, nn.Module]]] = []
+    inner: set[int] = set()
+    for name, root in held.values():
+        if id(root) not in inner:
+            trees.append(module_tree(name, root))
+            inner.update(id(module) for _, module in trees[-1][1:])
+    # A variable that holds a layer must not name it before its model does.
+    for tree in sorted(trees, key=lambda tree: id(tree[0][1]) in inner):
+        if _takes_part(recording, tree):
+            _name_tree(recording, tree)
+    taken = {name for name, _ in things}
+    for module in called.values():
+        if id(module) not in recording.module_paths:
+            name = next(each for each in _spare_names(module) if each not in taken)
+            if any(True for _ in module.parameters()):
+                taken.add(name)
+            _name_tree(recording, module_tree(name, module))
+
+
+def _spare_names(module: nn.Module) -> Iterator[str]:
+    """For a module that no variable holds."""
+    stem = "model" if module._modules else "layer"
+    yield stem
+    yield from (f"{stem}_{number}" for number in count(2))
+
+
+def _name_tree(recording: Recording, tree: list[tuple[str, nn.Module]]) -> None:
+    for path, module in tree:
+        if id(module) in recording.module_paths:
             continue
-        for path, module in root.named_modules(prefix=name):
-            if recording.module_paths.setdefault(id(module), path) is not path:
+        recording.module_paths[id(module)] = path
+        for own_name, parameter in module._parameters.items():
+            if parameter is None or nn.parameter.is_lazy(parameter):
                 continue
-            for own_name, parameter in module._parameters.items():
-                if parameter is None or nn.parameter.is_lazy(parameter):
-                    continue
-                leaf = recording.values.current(parameter).leaf
-                if leaf is not None and not leaf.name:
-                    leaf.name, leaf.module = f"{path}.{own_name}", module
-                    leaf.named_by_user = id(root) in is_held or id(root) in called
-            for own_name, thing in (*module._buffers.items(), *vars(module).items()):
-                value = recording.values.known(thing) if isinstance(thing, Tensor) else None
-                if value is not None and (value.leaf or not value.name):
-                    value.name = f"{path}.{own_name}"
-                    if value.leaf is not None:
-                        value.leaf.module = value.leaf.module or module
+            leaf = recording.values.current(parameter).leaf
+            if leaf is not None and not leaf.name:
+                leaf.name, leaf.module, leaf.named_by_user = f"{path}.{own_name}", module, True
+        for name, thing in module_contents(path, module):
+            value = recording.values.known(thing) if _is(thing, Tensor) else None
+            if value is not None and (value.leaf or not value.name):
+                value.name = name
+                if value.leaf is not None and not name.endswith("]"):
+                    value.leaf.module = value.leaf.module or module
 
 
-def _takes_part(recording: Recording, root: nn.Module) -> bool:
-    return any(id(module) in recording.called_modules for module in root.modules()) or any(
-        recording.values.known(parameter) for parameter in root.parameters()
+def _takes_part(recording: Recording, tree: list[tuple[str, nn.Module]]) -> bool:
+    return any(
+        id(module) in recording.called_modules
+        or any(
+            each is not None and recording.values.known(each)
+            for each in module._parameters.values()
+        )
+        for _, module in tree
     )
+
+
+def _is(thing: Any, kinds: type | tuple[type, ...]) -> bool:
+    """``isinstance``, without asking a proxy for its ``__class__``."""
+    return issubclass(type(thing), kinds)
 
 
 def _list_leaves(recording: Recording) -> None:

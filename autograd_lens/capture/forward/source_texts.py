@@ -99,6 +99,11 @@ def texts_of(file: str) -> list[SourceText]:
     return list(seen)
 
 
+def known_texts(file: str) -> list[SourceText]:
+    """The one that was read or matched last comes first."""
+    return list(_seen.get(file) or texts_of(file))
+
+
 def remember(text: SourceText) -> None:
     seen = _seen[text.file]
     if text in seen:
@@ -108,7 +113,7 @@ def remember(text: SourceText) -> None:
 
 def lines_around(file: str, line: int, code: str, reach: int) -> Iterator[tuple[int, str]]:
     """The numbered lines around ``line``, from the text in which that line reads ``code``."""
-    for text in _seen.get(file) or texts_of(file):
+    for text in known_texts(file):
         if code and "".join(text.lines[line - 1 : line]).strip() == code:
             first = max(1, line - reach)
             return enumerate(map(str.rstrip, text.lines[first - 1 : line + reach]), first)

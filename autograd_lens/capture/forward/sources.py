@@ -16,7 +16,7 @@ from types import CodeType
 import torch
 
 from autograd_lens.capture.forward.cells import TIMED_FILES, cell_label, timed_texts
-from autograd_lens.capture.forward.source_texts import SourceText, remember, texts_of
+from autograd_lens.capture.forward.source_texts import SourceText, known_texts, remember, texts_of
 from autograd_lens.graph.records import CodeLine, Location, Span
 
 PACKAGE_FOLDER = f"{Path(os.path.abspath(__file__)).parents[2]}{os.sep}"
@@ -63,8 +63,8 @@ def possible_texts(file: str) -> list[SourceText]:
 
 
 def locate(file: str, line: int, function: str = "") -> Location:
-    """A line of a file as it reads now. Prefer a ``Site``, which knows how it read when it ran."""
-    text = next(iter(texts_of(file)), SourceText(file, ()))
+    """A line of a file as it was last read. A ``Site`` knows how it read when it ran."""
+    text = next(iter(known_texts(file)), SourceText(file, ()))
     return _location_in(text, dis.Positions(line), function)
 
 
@@ -119,7 +119,9 @@ class Site:
 
     def _find(self) -> tuple[SourceText, dis.Positions]:
         file = self.code.co_filename
-        texts = possible_texts(file) if self._texts is None else self._texts
+        texts = self._texts
+        if texts is None:
+            texts = known_texts(file) if is_library_file(file) else possible_texts(file)
         own = self.span if self.offset >= 0 and self.span.lineno else dis.Positions(self.line)
         # Nobody edits a library or a cell that has run, and comparing takes a compilation.
         is_cell = file not in TIMED_FILES and not os.path.exists(file)

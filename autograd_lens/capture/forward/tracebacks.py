@@ -1,15 +1,19 @@
-"""Keeps the lens out of the warnings and tracebacks that the user sees."""
+"""Reads tracebacks, and keeps the lens out of the warnings and tracebacks that the user sees."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from types import FunctionType, TracebackType
 from typing import Any
 
-from autograd_lens.capture.forward.sources import PACKAGE_FOLDER, Site
+from autograd_lens.capture.forward.sources import PACKAGE_FOLDER, Site, is_library_file, locate
 from autograd_lens.errors import LensError
+from autograd_lens.graph.records import Location
 
 RELAY_NAME = "<autograd_lens>"
+_STACK_ENTRY = re.compile(r'\s*File "(.*)", line (\d+), in (.*)\n?(.*)')
 _RELAY_CODE = (lambda func, args, kwargs: func(*args, **kwargs)).__code__
 
 
@@ -26,6 +30,14 @@ def make_relay(site: Site, caller_globals: dict[str, Any]) -> Callable[..., Any]
         co_qualname=RELAY_NAME,
     )
     return FunctionType(code, caller_globals)
+
+
+def innermost_line(stack: Sequence[str]) -> Location | None:
+    """The user's last line in a stack as ``traceback.format_stack`` writes it."""
+    for entry in map(_STACK_ENTRY.match, reversed(stack)):
+        if entry and not is_library_file(entry[1]) and entry[3] != RELAY_NAME:
+            return replace(locate(entry[1], int(entry[2]), entry[3]), code=entry[4].strip())
+    return None
 
 
 def strip_lens_frames(error: BaseException) -> None:
