@@ -1,4 +1,4 @@
-"""`pytest --engine-thread` runs autograd's engine on another thread, as it runs for CUDA tensors."""
+"""`pytest --engine-thread` runs the autograd engine on another thread, as CUDA does."""
 
 import pytest
 
