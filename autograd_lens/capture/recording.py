@@ -114,6 +114,10 @@ class Recording:
         gradients = (each.grad for each in tensors if each.is_leaf and each.grad is not None)
         step.is_fed = step.is_fed or not all(map(_is_zero, gradients))
 
+    def note_optimizer(self, name: str, optimizer: Optimizer) -> None:
+        held = {id(each) for group in optimizer.param_groups for each in group["params"]}
+        self.optimized = (self.optimized or set()) | held
+
     def note_assigned(self, tensor: Tensor, gradient: object) -> None:
         """A ``.grad`` that is set by hand counts as much as one from a backward pass."""
         if isinstance(gradient, Tensor) and not _is_zero(gradient):
