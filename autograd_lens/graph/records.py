@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from autograd_lens.graph.replicas import ReplicaRecord
 from autograd_lens.graph.steps import Training
 
 NodeKind = Literal["backward", "leaf", "untracked"]
@@ -227,4 +228,7 @@ class Graph:
     rank: int | None = None
     """The process's rank in ``torch.distributed``. None outside a distributed job."""
     world_size: int = 1
+    replicas: list[ReplicaRecord] = field(default_factory=list)
+    nan_received_in: int | None = None
+    """The first step in which a reduction brought NaN or Inf to gradients that were finite."""
     training: Training = field(default_factory=Training)

@@ -1,0 +1,34 @@
+"""FSDP2 computes with a gathered copy of each parameter, and trains its shard. Both are one leaf."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from torch import Tensor
+
+from autograd_lens.capture.wrappers import is_dtensor
+
+
+def shard_of(parameter: Tensor) -> Tensor | None:
+    """For a gathered copy, the sharded parameter that the module and the optimizer hold."""
+    if "torch.distributed.fsdp._fully_shard._fsdp_state" not in sys.modules:
+        return None
+    states = sys.modules["torch.distributed._composable_state"]._module_state_mapping
+    for reference in list(states.values()):
+        for group in _groups_of(reference()):
+            for each in group.fsdp_params:
+                if getattr(each, "_unsharded_param", None) is parameter:
+                    return each.sharded_param
+    return None
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    """Whether each rank has other numbers of it, by design."""
+    dtensor: Any = tensor
+    return is_dtensor(tensor) and not all(each.is_replicate() for each in dtensor.placements)
+
+
+def _groups_of(state: Any) -> list[Any]:
+    groups = getattr(state, "_fsdp_param_groups", None)  # Older versions have only one.
+    return groups or list(filter(None, [getattr(state, "_fsdp_param_group", None)]))

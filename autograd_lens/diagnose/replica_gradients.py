@@ -1,0 +1,110 @@
+"""Compares the gradients that the ranks gave their optimizers, from their saved traces."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from autograd_lens.graph.findings import Finding, Place
+from autograd_lens.graph.records import Graph
+from autograd_lens.graph.replicas import ReplicaRecord, rank_list
+from autograd_lens.graph.verdict import VerdictCheck
+
+_TOLERANCE = 1e-4
+"""A reduction gives all ranks the same bits, but ranks may measure them in another order."""
+_CHECK = "replicas agree"
+_FIX = (
+    "Call the DistributedDataParallel wrapper, not its `.module`, and keep the last backward "
+    "before each update outside `no_sync()`. Without DDP, all-reduce every `.grad` before the step."
+)
+
+
+class _Difference(NamedTuple):
+    step: int
+    name: str
+    rank: int
+    other: int
+    evidence: str
+
+
+def differing_gradients(graphs: Mapping[int, Graph]) -> tuple[Finding | None, VerdictCheck]:
+    """Replicas are parameters that DDP holds, or that begin with the same name and values."""
+    copies: dict[str, dict[int, ReplicaRecord]] = {}
+    for rank, graph in graphs.items():
+        for record in graph.replicas:
+            copies.setdefault(record.name, {})[rank] = record
+    replicas = {name: each for name, each in copies.items() if _are_replicas(each)}
+    if not replicas:
+        detail = "No two ranks update copies of the same parameter."
+        return None, VerdictCheck(_CHECK, "skipped", detail)
+    differences = [*_at_first_update(replicas), *_at_later_updates(replicas, graphs)]
+    if not differences:
+        detail = f"The gradients of {len(replicas)} replicated parameters agree, where measured."
+        return None, VerdictCheck(_CHECK, "passed", detail)
+    step = min(each.step for each in differences)
+    first = [each for each in differences if each.step == step]
+    ranks = sorted({rank for each in first for rank in (each.rank, each.other)})
+    message = (
+        f"In step {step}, {rank_list(ranks)} update their copies of the model with different "
+        "gradients, so the copies drift apart."
+    )
+    names = list(dict.fromkeys(each.name for each in first))
+    finding = Finding("sync", "warning", message, _FIX, _backward_call(graphs[ranks[0]]))
+    finding.tensors, finding.step, finding.ranks = names, step, ranks
+    finding.evidence = [first[0].evidence]
+    return finding, VerdictCheck(_CHECK, "failed", message)
+
+
+def _are_replicas(copies: dict[int, ReplicaRecord]) -> bool:
+    first, *others = copies.values()
+    # Biases that all start at zero are equal without being copies.
+    return bool(others) and all(
+        each.in_ddp or (first.weights.norm and first.weights.distance(each.weights) <= _TOLERANCE)
+        for each in others
+    )
+
+
+def _at_first_update(replicas: dict[str, dict[int, ReplicaRecord]]) -> Iterator[_Difference]:
+    for name, copies in replicas.items():
+        (rank, first), *others = copies.items()
+        for other, each in others:
+            if first.gradient and each.gradient and first.step == each.step:
+                distance = first.gradient.distance(each.gradient)
+                if distance > _TOLERANCE:
+                    evidence = (
+                        f"The gradients of `{name}` on ranks {rank} and {other} differ by about "
+                        f"{distance:.2g} times their size."
+                    )
+                    yield _Difference(first.step, name, rank, other, evidence)
+
+
+def _at_later_updates(
+    replicas: dict[str, dict[int, ReplicaRecord]], graphs: Mapping[int, Graph]
+) -> Iterator[_Difference]:
+    first_seen: dict[tuple[str, int], tuple[int, float]] = {}
+    for rank, graph in graphs.items():
+        for history in graph.training.parameters:
+            if rank not in replicas.get(history.name, ()):
+                continue
+            numbers = graph.training.detailed_steps, history.grad_norms, history.update_ratios
+            for step, norm, ratio in zip(*numbers, strict=False):
+                # Without an update, the gradient may rightly be local, as under no_sync().
+                if ratio is None or norm is None or not math.isfinite(norm):
+                    continue
+                other, expected = first_seen.setdefault((history.name, step), (rank, norm))
+                if not math.isclose(norm, expected, rel_tol=_TOLERANCE):
+                    evidence = (
+                        f"The gradient of `{history.name}` has the norm {expected:.5g} on rank "
+                        f"{other} and {norm:.5g} on rank {rank}."
+                    )
+                    yield _Difference(step, history.name, other, rank, evidence)
+                    break
+
+
+def _backward_call(graph: Graph) -> Place | None:
+    where = next((each.location for each in reversed(graph.passes) if each.location), None)
+    if where is None:
+        return None
+    line = where.file, where.line, where.function, where.code, where.label
+    return Place(*line, "the backward pass", user_line=where.user_line)
