@@ -15,11 +15,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 import torch
 from torch import nn
 from torch._functorch import eager_transforms
-from torch.optim.optimizer import (
-    Optimizer,
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
 from torch.overrides import _get_current_function_mode_stack
 
 from autograd_lens.capture.backward.custom_functions import set_materialize_grads
@@ -31,6 +26,7 @@ from autograd_lens.capture.forward.compiled import (
 from autograd_lens.capture.forward.function_calls import watch_function_calls
 from autograd_lens.capture.interrupts import Uninterrupted
 from autograd_lens.capture.older_torch import backward_reaches_modes
+from autograd_lens.capture.steps.hooks import optimizer_built, watch_training
 
 if TYPE_CHECKING:
     from autograd_lens.capture.recording import Recording
@@ -66,8 +62,6 @@ class Listener(Protocol):
 
     def module_added(self, frame: FrameType, module: nn.Module) -> None: ...
 
-    def optimizer_stepped(self, frame: FrameType, optimizer: Optimizer) -> None: ...
-
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
@@ -95,7 +89,7 @@ def uninstall(listener: Listener) -> None:
     global _users
     if _thread.listeners == [listener]:
         end_compiled_call()  # An interrupt may have kept it from ending.
-        _take_off_stack([listener])
+        take_off_stack([listener])
     with _lock:
         if listener in _thread.listeners:
             _thread.listeners.remove(listener)
@@ -119,7 +113,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_child)
 
 
-def _take_off_stack(modes: Sequence[object]) -> list[tuple[int, Any]]:
+def take_off_stack(modes: Sequence[object]) -> list[tuple[int, Any]]:
     """Remove function modes from under any of the user's. Returns each with its former place."""
     stack = _get_current_function_mode_stack()
     removed = [pair for pair in enumerate(stack) if any(pair[1] is each for each in modes)]
@@ -141,17 +135,17 @@ def _restack(unchanged: int, stack: list[Any]) -> None:
 
 
 def take_off_for_good(mode: object) -> None:
-    if _take_off_stack([mode]):
+    if take_off_stack([mode]):
         return
     # An interrupt struck while torch had set the mode aside. The generator that did so lives on
     # in the traceback, and would put the mode back whenever that is dropped.
     for holder in gc.get_referrers(mode):
         if isinstance(holder, GeneratorType) and holder.__name__ == "_pop_mode_temporarily":
             holder.close()
-    _take_off_stack([mode])
+    take_off_stack([mode])
 
 
-def _put_on_stack(removed: list[tuple[int, Any]]) -> None:
+def put_on_stack(removed: list[tuple[int, Any]]) -> None:
     if removed:
         stack = _get_current_function_mode_stack()
         unchanged = min(removed[0][0], len(stack))
@@ -170,7 +164,7 @@ def _stand_aside(frame: FrameType) -> ExitStack:
     with ExitStack() as stack:
         for listener in _listeners():
             stack.enter_context(listener.compiled_call(frame))
-        stack.callback(_put_on_stack, _take_off_stack(_thread.listeners))
+        stack.callback(put_on_stack, take_off_stack(_thread.listeners))
         with _lock:
             if _users == len(_thread.listeners):
                 stack.callback(_patch_again)
@@ -259,10 +253,6 @@ def _patch_all() -> None:
         for listener in _listeners():
             listener.module_added(sys._getframe(1), module)
 
-    def stepped(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
-        for listener in _listeners():
-            listener.optimizer_stepped(sys._getframe(1), optimizer)
-
     def log_usage(event: str) -> None:
         # The only call in Module.__init__. torch.compile patches __init__ itself, for good.
         for listener in _listeners() if event == "python.nn_module" else ():
@@ -270,11 +260,11 @@ def _patch_all() -> None:
             module = frame.f_locals.get("self")
             if isinstance(module, nn.Module) and type(module).__module__.startswith("torch."):
                 listener.module_added(frame, module)
+        if event == "python.optimizer":
+            optimizer_built(sys._getframe(1), _listeners())
         log_usage_once(event)
 
-    # A step may clear the gradients that it uses, or compute them itself through a closure.
-    _undo.callback(register_optimizer_step_pre_hook(stepped).remove)
-    _undo.callback(register_optimizer_step_post_hook(stepped).remove)
+    watch_training(_replace, _undo, _listeners)
     _undo.enter_context(backward_reaches_modes())
     _replace(torch._C, "_log_api_usage_once", log_usage)
     watch_function_calls(_replace, _report)
@@ -315,8 +305,8 @@ class _FastPathForward:
 
 
 def _outside_modes(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    removed = _take_off_stack(_thread.listeners)
+    removed = take_off_stack(_thread.listeners)
     try:
         return forward(*args, **kwargs)
     finally:
-        _put_on_stack(removed)
+        put_on_stack(removed)

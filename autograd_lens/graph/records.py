@@ -20,7 +20,6 @@ BlindSpotKind = Literal[
     "transform",
     "unreadable",
     "watch",
-    "dropped",
 ]
 
 

@@ -282,8 +282,11 @@ def gradient_edge(root: Any) -> tuple[Any, int] | None:
     return (alias.grad_fn.next_functions[0][0], 0) if alias.grad_fn else None
 
 
-def walk(roots: Iterable[Any], known: dict[Any, LiveNode]) -> list[LiveNode]:
-    """Every node that the grad_fns in ``roots`` reach. New ones are added to ``known``."""
+def walk(roots: Iterable[Any], known: dict[Any, LiveNode], oldest: int = 0) -> list[LiveNode]:
+    """Every node that the grad_fns in ``roots`` reach. New ones are added to ``known``.
+
+    It does not go on below a known node whose sequence number is less than ``oldest``.
+    """
     found: dict[LiveNode, None] = {}
     waiting: list[LiveNode] = []
     new: set[LiveNode] = set()
@@ -309,7 +312,7 @@ def walk(roots: Iterable[Any], known: dict[Any, LiveNode]) -> list[LiveNode]:
                     for target, slot in node.grad_fn.next_functions
                 ]
             )
-        else:
+        elif node.sequence >= oldest:
             for target, _ in node.edges:
                 if target is not None:
                     known.setdefault(target.grad_fn, target)

@@ -77,8 +77,7 @@ def name_everything(recording: Recording, variables: Mapping[str, Any]) -> None:
     named: set[int] = set()
     for name, thing in things:
         if _is(thing, Optimizer):
-            held = {id(each) for group in thing.param_groups for each in group["params"]}
-            recording.optimized = (recording.optimized or set()) | held
+            recording.note_optimizer(name, thing)
         value = recording.values.known(thing) if _is(thing, Tensor) else None
         if value is None or id(value) in named:
             continue
