@@ -19,6 +19,7 @@ from autograd_lens.capture.forward.flow import Leaf, Op, Value, shape_of
 from autograd_lens.capture.forward.tracebacks import innermost_line
 from autograd_lens.capture.forward.views import is_refused_view
 from autograd_lens.capture.keeping import Kept
+from autograd_lens.capture.sharding import is_fully_sharded, is_signal
 from autograd_lens.graph.records import Location
 
 _ACCUMULATE_GRAD = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
@@ -114,7 +115,18 @@ class LiveNode:
                 f"{self.name} ran under torch.func.vmap, and its saved values exist only there, so "
                 "it cannot be called. Trace the function on one sample, without vmap."
             )
+        setting = self.op.setting if self.op else None
+        if setting is not None and any(map(is_fully_sharded, setting.modules)):
+            return (
+                f"{self.name} runs a module that FSDP shards, which would wait for the other "
+                "ranks, so it cannot be called. Look at the gradients that it recorded instead."
+            )
         return ""
+
+    @property
+    def only_signals(self) -> bool:
+        """It passes its gradients on as they are, and tells DDP or FSDP to start communicating."""
+        return self.is_custom and is_signal(self.function)
 
     @property
     def variable(self) -> Tensor:
@@ -131,7 +143,7 @@ class LiveNode:
         """The custom Function whose backward it runs, also one that wrote into a view."""
         if self.is_copy_slices and self.op is not None and self.op.is_function:
             return self.op.func
-        return self.function if self.is_custom else None
+        return self.function if self.is_custom and not self.only_signals else None
 
     @property
     def is_copy_slices(self) -> bool:

@@ -27,6 +27,7 @@ _MODULE_CALL = nn.Module._call_impl.__code__
 _MODULE_ENTRY = nn.Module._wrapped_call_impl.__code__
 _OPTIMIZER_FOLDER = TORCH_FOLDER + "optim" + os.sep
 _CHECKPOINT_FILE = f"{TORCH_FOLDER}utils{os.sep}checkpoint.py"
+_FSDP_FOLDER = os.path.join(TORCH_FOLDER, "distributed", "fsdp", "_fully_shard")
 _USES_LOCALS = frozenset({"locals", "vars", "exec", "eval", "f_locals"})
 
 
@@ -65,6 +66,7 @@ class Context:
     __slots__ = (
         "call",
         "in_checkpoint",
+        "in_fsdp",
         "in_optimizer",
         "is_user",
         "key",
@@ -82,6 +84,8 @@ class Context:
         self.call: Call | None = None
         self.module: nn.Module | None = None
         self.in_checkpoint = False
+        self.in_fsdp = False
+        """In FSDP's own work of gathering and freeing parameters, which is none of the model's."""
         self.in_optimizer = False
         self.user_site: Site | None = None
         """The line that is waiting for this frame: the user's, or a framework's on their behalf."""
@@ -251,6 +255,7 @@ class Stack:
             context.call.checkpoint = context.call.checkpoint or context.call
         # A module's call inside an optimizer's step belongs to its closure.
         if not is_user and code is not _MODULE_CALL:
+            context.in_fsdp = outer.in_fsdp or file.startswith(_FSDP_FOLDER)
             context.in_optimizer = file.startswith(_OPTIMIZER_FOLDER) or (
                 outer.in_optimizer and not _is_closure(code, caller)
             )
