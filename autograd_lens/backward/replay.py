@@ -10,6 +10,7 @@ from torch import Tensor
 from autograd_lens.backward.calling.call import Outcome, Tensors, run_node
 from autograd_lens.backward.comparing import resembles
 from autograd_lens.backward.ordering import Start, propagate
+from autograd_lens.capture.backward.checkpoints import changed_since_checkpoint
 from autograd_lens.capture.backward.nodes import Gradients, LiveNode
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.keeping import Budget, copies_of, is_whole
@@ -28,12 +29,19 @@ def replay(starts: Sequence[Start]) -> Iterator[tuple[LiveNode, Tensors, Outcome
 def run_own_pass(own: Pass) -> None:
     """Fill in a pass that the user's code never ran. Like the engine, it stops at an error."""
     budget = Budget()
+    changed = changed_since_checkpoint(own.nodes)
 
     def keep(tensors: Tensors) -> Gradients:
         return tuple(None if each is None else budget.keep(each) for each in tensors)
 
     def run(node: LiveNode, incoming: Tensors) -> Outcome:
         own.incoming[node] = keep(incoming)
+        if node in changed:
+            raise UnavailableError(
+                f"`{changed[node].label or 'A tensor'}` was changed in place after a checkpoint "
+                "had read it. backward() would run that block again with the new numbers, and give "
+                "the gradient of neither. Change it after backward(), or change a clone."
+            )
         started = perf_counter()
         outcome = run_node(node, incoming)
         if not node.is_leaf:

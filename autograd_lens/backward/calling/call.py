@@ -96,6 +96,8 @@ def run_node(
 @contextmanager
 def prepared(node: LiveNode, attached: bool = False) -> Iterator[Any]:
     """A grad_fn that computes ``node`` from the values of the time of the trace."""
+    if node.refusal:
+        raise UnavailableError(node.refusal)
     saved = node.saved or []
     for each in saved:
         if each.error is not None and each.copy is None and each.was_overwritten:
