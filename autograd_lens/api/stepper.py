@@ -4,38 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from autograd_lens.api.node import Node, live_node_of, record_of
 from autograd_lens.api.state import state_of
+from autograd_lens.api.stepper_roots import Key, choose_starts, node_among, slot_of
 from autograd_lens.api.stepper_state import StepperState
 from autograd_lens.backward.calling.probes import as_gradient
-from autograd_lens.backward.ordering import Start
-from autograd_lens.backward.replay import starts_of
+from autograd_lens.backward.scratch import neutral_modes
 from autograd_lens.backward.stepping import wording as step_wording
+from autograd_lens.backward.stepping.chain_rule import ChainRule, chain_rule
 from autograd_lens.backward.stepping.records import Arrival, Edit, LeafChange, State
 from autograd_lens.backward.stepping.stepped_pass import identity_route
-from autograd_lens.capture.backward.nodes import LiveNode, gradient_edge
-from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.interrupts import InterruptGuard
 from autograd_lens.errors import ArgumentError, UnavailableError
+from autograd_lens.graph.attribution import Term
 
 if TYPE_CHECKING:
     from autograd_lens.api.trace import Trace
-
-Key: TypeAlias = Tensor | Node | int | str
 
 
 class Stepper:
     """Runs the nodes in the engine's order. It runs no hooks and never writes ``.grad``."""
 
     @InterruptGuard()
-    def __init__(self, trace: Trace, root: Key | None = None) -> None:
+    def __init__(
+        self, trace: Trace, root: Key | Term | None = None, step: int | None = None
+    ) -> None:
         self._trace = trace
         boxes = state_of(trace).analysis.description.boxes
-        self._state = StepperState(boxes, *self._choose_pass(root))
+        self._state = StepperState(boxes, *choose_starts(trace, root, step))
         self._pass = self._state.stepped
         self._stop = ""
 
@@ -117,19 +118,33 @@ class Stepper:
         """``done``, ``ready``, ``waiting`` for a gradient, or ``outside`` this pass."""
         return self._pass.state(self._box(node))
 
+    @InterruptGuard()
     def grad(self, leaf: Key) -> Tensor | None:
         """The sum of the gradients that have reached a leaf, or any other tensor, so far."""
         live = self._box(leaf)
         if live not in self._pass.rank:
             return None
-        return _copy(self._pass.arrived(live)[self._slot(leaf)])
+        return _copy(self._pass.arrived(live)[slot_of(self._node(leaf), leaf)])
 
+    @InterruptGuard()
     def gradient(self, node: Key, index: int = 0) -> Tensor | None:
         """What a node that has run sent to its input ``index``."""
         live = self._edge_source(node, index)
         if not self._pass.has_run(live):
             raise UnavailableError(f"{live.name} has not run yet. Use run(until=node) first.")
         return _copy(self._pass.sent(live)[index])
+
+    def chain_rule(self, node: Key, index: int = 0) -> ChainRule | None:
+        """For a node that has run: arriving gradient × local derivative = what input ``index`` got.
+
+        None for an edited edge, and for tensors that are complex or have more than 16 elements.
+        """
+        live = self._edge_source(node, index)
+        sent = self.gradient(node, index)
+        if self._pass.is_edited(live, index):
+            return None
+        with neutral_modes(grad=False):
+            return chain_rule(live, index, self._pass.arrived(live), sent)
 
     @InterruptGuard()
     def contributions(self, node: Key) -> tuple[Arrival, ...]:
@@ -173,7 +188,7 @@ class Stepper:
             self._pass.identities.add(live)
         else:
             raise ArgumentError(
-                f"{self._trace.node(node).name} has no input with the shape of its output, so it "
+                f"{self._node(node).name} has no input with the shape of its output, so it "
                 "cannot be the identity. Use replace() to choose what it sends."
             )
         self._redo_from([live])
@@ -211,39 +226,17 @@ class Stepper:
     _edge = property(lambda self: self._state.edge)
     _hook_note = property(lambda self: self._state.hook_note)
 
-    def _choose_pass(self, root: Key | None) -> tuple[list[Start], Pass | None]:
-        passes = [each for each in state_of(self._trace).analysis.recording.passes if each.roots]
-        if root is None:
-            if not passes:
-                raise UnavailableError(
-                    "This trace has no backward graph to step through. `findings` says why."
-                )
-            return starts_of(passes[-1]), passes[-1]
-        live, slot = live_node_of(self._trace.node(root)), self._slot(root)
-        for each in reversed(passes):
-            if (live, slot) in each.roots:
-                start = starts_of(each)[each.roots.index((live, slot))]
-                return [start], each if len(each.roots) == 1 else None
-        return [(live, slot, None)], None
-
-    def _slot(self, key: Key) -> int:
-        """Which output of its node a tensor or a tensor's name is; else the first."""
-        node = self._trace.node(key)
-        edge = gradient_edge(key) if isinstance(key, Tensor) else None
-        if edge is not None and edge[0] is live_node_of(node).grad_fn:
-            return edge[1]
-        slots = [(slot, info) for slot, info in enumerate(record_of(node).outputs) if info]
-        named = [slot for slot, info in slots if isinstance(key, str) and info.name == key]
-        return named[0] if named else slots[0][0]
-
     def _require_open(self) -> None:
         _ = state_of(self._trace).analysis  # Raises once the trace is closed.
 
+    def _node(self, key: Key) -> Node:
+        return node_among(self._trace, key, self._pass.order)
+
     def _box(self, key: Key) -> Any:
-        return self._state.boxes[self._trace.node(key).id]
+        return self._state.boxes[self._node(key).id]
 
     def _live(self, key: Key) -> LiveNode:
-        node = self._trace.node(key)
+        node = self._node(key)
         if live_node_of(node) not in self._pass.rank:
             raise ArgumentError(
                 f"{node.name} is not below this stepper's root. Choose one that is."
@@ -257,7 +250,7 @@ class Stepper:
         live = self._live(key)
         if type(index) is not int or not 0 <= index < len(live.edges):
             raise ArgumentError(
-                f"{self._trace.node(key).name} has no input {index!r}. "
+                f"{self._node(key).name} has no input {index!r}. "
                 f"It has {len(live.edges)}, counted from 0."
             )
         return live

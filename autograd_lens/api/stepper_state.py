@@ -33,6 +33,7 @@ class StepperState:
             return "done" if len(states) == 1 else "partial"
         return "ready" if "ready" in states else "waiting" if states else "outside"
 
+    @InterruptGuard()
     def edge(self, node: int, index: int) -> EdgeStep:
         live = self.boxes[node]
         done = self.stepped.has_run(live)

@@ -33,9 +33,7 @@ def propagate(
             buffer[slot] = total_of((buffer[slot], gradient))
 
     for node, slot, seed in starts:
-        expected = node.expected[slot]
-        assert expected is not None
-        add(node, slot, filled(expected, 1) if seed is None else seed.to(expected.dtype))
+        add(node, slot, seed_of(node, slot, seed))
     tickets = count()
     ready = [(-node.sequence, next(tickets), node) for node in buffers if not waiting[node]]
     heapq.heapify(ready)
@@ -55,6 +53,12 @@ def propagate(
             waiting[target] -= 1
             if not waiting[target]:
                 heapq.heappush(ready, (-target.sequence, next(tickets), target))
+
+
+def seed_of(node: LiveNode, slot: int, given: Tensor | None) -> Tensor:
+    expected = node.expected[slot]
+    assert expected is not None
+    return filled(expected, 1) if given is None else given.to(expected.dtype)
 
 
 def _dependencies(roots: list[LiveNode]) -> dict[LiveNode, int]:

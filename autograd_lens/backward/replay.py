@@ -9,7 +9,7 @@ from torch import Tensor
 
 from autograd_lens.backward.calling.call import Outcome, Tensors, run_node
 from autograd_lens.backward.comparing import resembles
-from autograd_lens.backward.ordering import Start, propagate
+from autograd_lens.backward.ordering import Start, propagate, seed_of
 from autograd_lens.capture.backward.checkpoints import changed_since_checkpoint
 from autograd_lens.capture.backward.nodes import Gradients, LiveNode
 from autograd_lens.capture.backward.passes import Pass
@@ -20,6 +20,11 @@ from autograd_lens.errors import LensError, UnavailableError
 def starts_of(recorded: Pass) -> list[Start]:
     pairs = zip(recorded.roots, recorded.seeds, strict=True)
     return [(node, slot, seed) for (node, slot), seed in pairs]
+
+
+def seeded_starts(recorded: Pass) -> list[tuple[LiveNode, int, Tensor]]:
+    """``starts_of``, with ones where the call was given no gradient."""
+    return [(node, slot, seed_of(node, slot, seed)) for node, slot, seed in starts_of(recorded)]
 
 
 def replay(starts: Sequence[Start]) -> Iterator[tuple[LiveNode, Tensors, Outcome]]:

@@ -32,7 +32,7 @@ from autograd_lens.capture.forward.flow import version_of
 from autograd_lens.capture.forward.operations import tensors_in
 from autograd_lens.errors import LensError, UnavailableError
 
-__all__ = ["Outcome", "call_node", "ones_for", "prepared", "run_node"]
+__all__ = ["Outcome", "call_node", "ones_for", "prepared", "run_confirmed", "run_node"]
 
 Tensors = tuple[Tensor | None, ...]
 
@@ -49,14 +49,24 @@ def call_node(
 ) -> Tensors:
     """What the engine would pass along each edge. The results share memory with nothing kept."""
     check_gradients(node, gradients)
-    results = run_node(node, gradients, create_graph).gradients
-    confirm_unchanged(node, lambda given: run_node(node, given).gradients, gradients, results)
+    results = run_confirmed(node, gradients, create_graph).gradients
     with neutral_modes(grad=create_graph):
         results = tuple(None if each is None else each.clone() for each in results)
     for each in results:
         if each is not None and each.grad_fn is not None:
             each.grad_fn.register_prehook(admit_current_backward)
     return results
+
+
+def run_confirmed(
+    node: LiveNode, gradients: Sequence[Tensor | None], create_graph: bool = False
+) -> Outcome:
+    """``run_node``, which refuses a node that no longer computes what it did in the trace."""
+    outcome = run_node(node, gradients, create_graph)
+    confirm_unchanged(
+        node, lambda given: run_node(node, given).gradients, gradients, outcome.gradients
+    )
+    return outcome
 
 
 def run_node(

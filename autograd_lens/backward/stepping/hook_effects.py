@@ -6,6 +6,8 @@ node got is not the sum of what was sent to it, or what it sent is not what it c
 
 from __future__ import annotations
 
+from itertools import chain
+
 from torch import Tensor
 
 from autograd_lens.backward.calling.call import run_node
@@ -37,10 +39,10 @@ class HookEffects:
         if not records or any(index >= len(source.edges) for source, index in senders):
             return ""  # What a reentrant checkpoint sends to its parameters isn't recorded.
         try:
-            parts = [self._stepped.seed(node, slot), *(self._sent(*edge) for edge in senders)]
+            sent = (self._sent(*edge) for edge in senders)
+            total = total_of(chain([self._stepped.seed(node, slot)], sent))
         except _NotKeptError:
             return ""
-        total = total_of(parts)
         if matches_record(records[slot], total):
             return ""
         return (
@@ -80,8 +82,9 @@ class HookEffects:
 
     def _sent(self, source: LiveNode, index: int) -> Tensor | None:
         records = self._recorded.outgoing.get(source)
-        stand_in = self._stepped.sent(source)[index] if self._stepped.has_run(source) else None
-        return _value(records[index], stand_in) if records else None
+        kept = records[index] if records else None
+        is_needed = kept is not None and kept.copy is None and self._stepped.has_run(source)
+        return _value(kept, self._stepped.sent(source)[index] if is_needed else None)
 
 
 def _value(kept: Kept | None, stand_in: Tensor | None) -> Tensor | None:

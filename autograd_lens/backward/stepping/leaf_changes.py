@@ -13,8 +13,9 @@ from torch import Tensor
 from autograd_lens.backward.comparing import dense, resembles, same_but_for_rounding, widened
 from autograd_lens.backward.ordering import Start
 from autograd_lens.backward.replay import replay
+from autograd_lens.backward.stepping.history import measured
 from autograd_lens.backward.stepping.records import LeafChange
-from autograd_lens.backward.stepping.stepped_pass import SteppedPass, measured
+from autograd_lens.backward.stepping.stepped_pass import SteppedPass
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.errors import LensError

@@ -7,17 +7,16 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from autograd_lens.backward.calling.call import Outcome, Tensors, run_node
-from autograd_lens.backward.calling.staleness import confirm_unchanged
+from autograd_lens.backward.calling.call import Outcome, Tensors, run_confirmed
 from autograd_lens.backward.ordering import Start, propagate, total_of
+from autograd_lens.backward.stepping.history import History, links_of
 from autograd_lens.backward.stepping.records import Contribution, State
 from autograd_lens.capture.backward.nodes import Expected, LiveNode
-from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.graph.records import Summary
 
 
 class SteppedPass:
-    """Keeps the gradient of every edge that has been computed, so going back costs nothing."""
+    """Who sends to whom, in the engine's order, and the edits. ``History`` has the numbers."""
 
     def __init__(self, starts: Sequence[Start]) -> None:
         self.order: list[LiveNode] = []
@@ -34,16 +33,15 @@ class SteppedPass:
         self.rank = {node: rank for rank, node in enumerate(self.order)}
         self.replaced: dict[tuple[LiveNode, int], Tensor] = {}
         self.identities: set[LiveNode] = set()
-        self._sent: list[Tensors] = []
-        self._summaries: dict[LiveNode, list[Summary | None]] = {}
+        self._history = History(self.order, self._seeds, self._send)
 
     @property
     def position(self) -> int:
         """How many nodes have run."""
-        return len(self._sent)
+        return self._history.position
 
     def has_run(self, node: LiveNode) -> bool:
-        return self.rank.get(node, len(self.order)) < len(self._sent)
+        return self.rank.get(node, len(self.order)) < self.position
 
     def state(self, node: LiveNode) -> State:
         if node not in self.rank:
@@ -55,13 +53,11 @@ class SteppedPass:
 
     def sent(self, node: LiveNode) -> Tensors:
         """One entry for each of ``links_of(node)``."""
-        return self._sent[self.rank[node]]
+        return self._history.gradients(self.rank[node])[1]
 
     def summaries(self, node: LiveNode) -> list[Summary | None]:
         """The statistics of ``sent(node)``."""
-        if node not in self._summaries:
-            self._summaries[node] = [measured(each) for each in self.sent(node)]
-        return self._summaries[node]
+        return self._history.summaries(self.rank[node])
 
     def is_edited(self, node: LiveNode, index: int) -> bool:
         return (node, index) in self.replaced or node in self.identities
@@ -86,55 +82,41 @@ class SteppedPass:
 
     def arrived(self, node: LiveNode) -> Tensors:
         """For each output, the sum so far. It adds in the engine's order, for the same bits."""
-        totals = list(self._seeds.get(node) or [None] * len(node.expected))
-        for source, index, slot in self._senders.get(node, ()):
-            if self.has_run(source):
-                totals[slot] = total_of((totals[slot], self.sent(source)[index]))
-        return tuple(totals)
+        if self.has_run(node):
+            return self._history.gradients(self.rank[node])[0]
+        return self._history.arrived_so_far(node)
 
-    def advance(self) -> None:
-        """Run the next node. If that raises, nothing has changed."""
-        node = self.order[self.position]
+    def go_to(self, position: int) -> None:
+        """If a node raises, the pass stays just before it."""
+        self._history.go_to(position)
+
+    def _send(self, node: LiveNode, arrived: Tensors) -> Tensors:
         links = links_of(node)
         sent: list[Tensor | None] = [None] * len(links)
         # A node whose results are all replaced need not run: so an edit can bridge one that raises.
         if any(to and (node, index) not in self.replaced for index, (to, _) in enumerate(links)):
-            sent = self._identity(node) if node in self.identities else self._run(node)
-        self._summaries.pop(node, None)
-        self._sent.append(tuple(self.replaced.get((node, i), each) for i, each in enumerate(sent)))
-
-    def go_to(self, position: int) -> None:
-        del self._sent[position:]
-        while self.position < position:
-            self.advance()
-
-    def _run(self, node: LiveNode) -> list[Tensor | None]:
-        arrived = self.arrived(node)
-        outcome = run_node(node, arrived)
-        confirm_unchanged(
-            node, lambda given: run_node(node, given).gradients, arrived, outcome.gradients
-        )
-        beside = [
-            total_of(part for leaf, part in outcome.side_gradients if leaf is target.variable)
-            for target in node.side_edges
-        ]
-        return [*outcome.gradients, *beside]
-
-    def _identity(self, node: LiveNode) -> list[Tensor | None]:
-        sent: list[Tensor | None] = [None] * len(links_of(node))
-        route = identity_route(node)
-        assert route is not None
-        slot, index, expected = route
-        gradient = self.arrived(node)[slot]
-        if gradient is not None:
-            real = gradient if expected.dtype.is_complex else gradient.real
-            sent[index] = real.to(expected.device, expected.dtype)
-        return sent
+            sent = (_identity if node in self.identities else _run)(node, arrived)
+        return tuple(self.replaced.get((node, index), each) for index, each in enumerate(sent))
 
 
-def links_of(node: LiveNode) -> list[tuple[LiveNode | None, int]]:
-    """A node's edges, and then those to the parameters inside a reentrant checkpoint."""
-    return [*node.edges, *((target, 0) for target in node.side_edges)]
+def _run(node: LiveNode, arrived: Tensors) -> list[Tensor | None]:
+    outcome = run_confirmed(node, arrived)
+    beside = [
+        total_of(part for leaf, part in outcome.side_gradients if leaf is target.variable)
+        for target in node.side_edges
+    ]
+    return [*outcome.gradients, *beside]
+
+
+def _identity(node: LiveNode, arrived: Tensors) -> list[Tensor | None]:
+    sent: list[Tensor | None] = [None] * len(links_of(node))
+    route = identity_route(node)
+    assert route is not None
+    slot, index, expected = route
+    if (gradient := arrived[slot]) is not None:
+        real = gradient if expected.dtype.is_complex else gradient.real
+        sent[index] = real.to(expected.device, expected.dtype)
+    return sent
 
 
 def identity_route(node: LiveNode) -> tuple[int, int, Expected] | None:
@@ -145,7 +127,3 @@ def identity_route(node: LiveNode) -> tuple[int, int, Expected] | None:
             if output is not None and expected is not None and expected.shape == output.shape:
                 return slot, index, expected
     return None
-
-
-def measured(tensor: Tensor | None) -> Summary | None:
-    return summary_of(tensor) if tensor is not None and has_values(tensor) else None

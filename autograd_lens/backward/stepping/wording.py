@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from autograd_lens.backward.stepping.stepped_pass import SteppedPass, measured
+from autograd_lens.backward.stepping.history import measured
+from autograd_lens.backward.stepping.stepped_pass import SteppedPass
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.graph.numbers import counted, format_number
 from autograd_lens.graph.records import NodeRecord, Summary
@@ -20,7 +21,7 @@ _MOST_NAMED = 3
 
 def account(record: NodeRecord, stepped: SteppedPass, node: LiveNode) -> str:
     if node.is_leaf:
-        count = len(stepped.contributions(node, 0))
+        count = len(stepped.senders(node, 0)) + (stepped.seed(node, 0) is not None)
         summed = f", the sum of {count} contributions" if count > 1 else ""
         return f"{record.name} received {_size(measured(stepped.arrived(node)[0]))}{summed}."
     sent = [
