@@ -24,7 +24,7 @@ def format_seconds(seconds: float) -> str:
     return f"{format_number(seconds)} s"
 
 
-def format_bytes(count: int) -> str:
+def format_bytes(count: float) -> str:
     for unit, size in (("B", 1), ("kB", 1e3), ("MB", 1e6)):
         if count < 999.5 * size:
             return f"{count / size:.3g} {unit}"

@@ -51,6 +51,8 @@ _MONO = "Courier"
 _LONGEST_TITLE = 44
 _DECADES = 4
 """An arrow is thinnest when its gradient is this many orders of magnitude below the largest."""
+_ROUND_UP = 1 + 1e-9
+"""Halves round up, however the last bits of a sum fall, so that JavaScript prints the same."""
 
 
 def to_dot(
@@ -155,8 +157,8 @@ class _Style:
                 )
             )
         if cost := self._cost(box):
-            text = format_seconds(cost) if self._overlay == "time" else format_bytes(int(cost))
-            rows.append(self._text(text, "text", 10, bold=True))
+            write = format_seconds if self._overlay == "time" else format_bytes
+            rows.append(self._text(write(cost * _ROUND_UP), "text", 10, bold=True))
         return rows
 
     def cluster(self, cluster: Cluster) -> dict[str, str]:
@@ -225,7 +227,7 @@ class _Style:
         if self._overlay is None:
             return None
         cost = self._cost(box)
-        return round(4 * math.sqrt(cost / self._largest_cost)) if cost else 0
+        return round(4 * math.sqrt(cost / self._largest_cost) * _ROUND_UP) if cost else 0
 
     def _text(self, text: str, colour: str, size: int, bold: bool = False, face: str = "") -> str:
         font = f' face="{face}"' if face else ""
@@ -248,7 +250,7 @@ def _size_text(gradient: GradientSize) -> str:
         return "zero"
     if gradient.norm is None:
         return ""
-    return format_number(-gradient.norm if gradient.negative else gradient.norm)
+    return format_number((-gradient.norm if gradient.negative else gradient.norm) * _ROUND_UP)
 
 
 def _table(rows: list[str], align: str = "center") -> str:

@@ -1,5 +1,7 @@
 """Graphs built by hand, in shapes and sizes that would be slow to trace."""
 
+import random
+
 from autograd_lens.graph.records import (
     Edge,
     Graph,
@@ -70,4 +72,35 @@ def blocks(count):
             h = build.op("GeluBackward0", h, scope=block)
         h = build.op("AddBackward0", skip, h, scope=block, norm=0.5**index)
     build.op("MeanBackward0", h, line=9, code="loss = net(tokens).mean()")
+    return build.graph
+
+
+def tangle(size, seed, fan_in=2):
+    """No scopes, no lines and no repeats, with edges of every length."""
+    choose, build = random.Random(seed), Builder()
+    build.leaf("x")
+    for index in range(size):
+        if choose.random() < 0.1:
+            build.leaf(f"w{index}")
+        inputs = [choose.randrange(len(build.graph.nodes)) for _ in range(fan_in)]
+        build.op(f"Op{choose.randrange(50)}Backward0", *inputs)
+    return build.graph
+
+
+def wide(size):
+    build = Builder()
+    build.op("StackBackward0", *(build.leaf(f"w{index}") for index in range(size)))
+    for index in range(size):
+        build.leaf(f"unused{index}")
+    return build.graph
+
+
+def nested(depth):
+    """Modules inside modules, each with many operations of its own."""
+    build, scope = Builder(), None
+    h = build.leaf("x")
+    for level in range(depth):
+        scope = Scope(level, scope, "forward", None, f"m{level}", "Nest")
+        for index in range(30):
+            h = build.op(f"Op{index}Backward0", h, build.leaf("w", "m"), scope=scope)
     return build.graph

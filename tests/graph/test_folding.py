@@ -9,7 +9,7 @@ from autograd_lens.graph.folding import MOST_BOXES, Folding, fold
 from autograd_lens.graph.parameters import parameter_rows
 from autograd_lens.graph.records import Graph, Location, Scope
 from autograd_lens.graph.repeats import periodic_runs
-from tests.graph.builders import Builder, blocks, loop, summary
+from tests.graph.builders import Builder, blocks, loop, nested, summary, tangle, wide
 
 
 def titles(view):
@@ -22,37 +22,6 @@ def repeat_of(view):
 
 def finding(node, severity="warning"):
     return Finding("zero-gradient", severity, "message", "fix", None, node=node)
-
-
-def tangle(size, seed, fan_in=2):
-    """No scopes, no lines and no repeats, with edges of every length."""
-    choose, build = random.Random(seed), Builder()
-    build.leaf("x")
-    for index in range(size):
-        if choose.random() < 0.1:
-            build.leaf(f"w{index}")
-        inputs = [choose.randrange(len(build.graph.nodes)) for _ in range(fan_in)]
-        build.op(f"Op{choose.randrange(50)}Backward0", *inputs)
-    return build.graph
-
-
-def wide(size):
-    build = Builder()
-    build.op("StackBackward0", *(build.leaf(f"w{index}") for index in range(size)))
-    for index in range(size):
-        build.leaf(f"unused{index}")
-    return build.graph
-
-
-def nested(depth):
-    """Modules inside modules, each with many operations of its own."""
-    build, scope = Builder(), None
-    h = build.leaf("x")
-    for level in range(depth):
-        scope = Scope(level, scope, "forward", None, f"m{level}", "Nest")
-        for index in range(30):
-            h = build.op(f"Op{index}Backward0", h, build.leaf("w", "m"), scope=scope)
-    return build.graph
 
 
 def assert_faithful(graph, view):

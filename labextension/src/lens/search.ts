@@ -1,16 +1,16 @@
-/** Finds nodes anywhere in the graph, folded or not. */
+/** Finds modules and nodes anywhere in the graph, folded or not. */
 import { errorBox } from "../shared/controls";
 import { h, setChildren } from "../shared/dom";
 import type { Lens } from "./lens";
 import { hint, icon } from "./parts";
-import type { NodeLink } from "./types";
+import type { Match } from "./types";
 
 export function searchBox(lens: Lens, chosen: () => void): HTMLElement {
   const id = `al-results-${lens.view}`;
   // A list that scrolls would be a tab stop, and it closes as the focus leaves for it.
   const attributes = { role: "listbox", id, hidden: true, tabindex: -1 };
   const list = h("div", { class: "al-popover al-results", ...attributes });
-  let found: NodeLink[] = [];
+  let found: Match[] = [];
   let active = 0;
   let pending: Promise<void> = Promise.resolve();
 
@@ -21,10 +21,15 @@ export function searchBox(lens: Lens, chosen: () => void): HTMLElement {
   const choose = async (index: number) => {
     if (!found[index]) return;
     open(false);
-    await lens.reveal(found[index].node);
+    const { node, group } = found[index];
+    if (group) {
+      await lens.fold({ action: "open", group });
+      lens.select(group);
+      lens.emit("found", group);
+    } else await lens.reveal(node);
     chosen();
   };
-  const option = ({ name, detail }: NodeLink, index: number) =>
+  const option = ({ name, detail }: Match, index: number) =>
     h(
       "div",
       { role: "option", id: `${id}-${index}`, onclick: () => void choose(index) },

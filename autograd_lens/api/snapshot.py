@@ -1,0 +1,145 @@
+"""A read-only lens as data, for the HTML page and JupyterLab's viewer of saved traces.
+
+The page folds and draws the graph itself, from a table. Everything else that it shows is worked
+out here, by the functions that answer the live lens.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypedDict
+
+import torch
+
+from autograd_lens.api.node import Node, value_of
+from autograd_lens.api.saving_values import saved_values
+from autograd_lens.api.snapshot_steps import save_pass, stored, why_not_run
+from autograd_lens.api.state import state_of
+from autograd_lens.errors import LensError
+from autograd_lens.graph.folding import Folding
+from autograd_lens.graph.parameters import parameter_rows
+from autograd_lens.graph.records import Graph, NodeRecord
+from autograd_lens.render.facts import MOST_ROWS, NodeFacts, Overview, Saved, node_facts, overview
+from autograd_lens.render.folding_table import folding_table, search_table
+from autograd_lens.render.forward_values import forward_values
+from autograd_lens.render.packing import TensorStore, is_large, pack, plain
+from autograd_lens.render.scenes import Scene, repetition_series, scene_of, step_series
+from autograd_lens.render.tensor_pages import tensor_info
+
+if TYPE_CHECKING:
+    from autograd_lens.api.trace import Trace
+
+VERSION = 2
+
+_NODES_PER_CHUNK = 250
+_LARGE_TENSORS_PER_NODE = 4
+"""A result, its gradient, and about two saved tensors."""
+
+
+class SavedNode(TypedDict):
+    facts: NodeFacts
+    tensors: dict[str, int]
+    """By role and keys, such as ``outgoing 1``, an index in the snapshot's ``tensors``."""
+
+
+class Snapshot(TypedDict):
+    """The fields of type ``Any`` are packed. ``jupyter/saved_page.py`` lists what is in them."""
+
+    version: int
+    overview: Overview
+    scene: Scene
+    selected: NodeFacts | None
+    has_values: bool
+    no_pass: str
+    """Why there is no ``backward_pass``."""
+    nodes_per_chunk: int
+    nodes: list[Any]
+    folding: Any
+    search: Any
+    repetitions: Any
+    parameters: Any
+    steps: Any
+    backward_pass: Any
+    tensors: Any
+
+
+def snapshot(trace: Trace, values: bool) -> Any:
+    """A ``Snapshot`` as strict JSON. It holds tensors' values only with ``values``."""
+    graph, findings = state_of(trace).graph, trace.findings
+    summary = overview(graph, findings, trace.verdict)
+    listed = findings[: len(summary.findings)]
+    labels = forward_values(trace, graph) if values else None
+    folding = Folding(graph, findings, values=labels)
+    scene = scene_of(folding.view(), listed)
+    store = TensorStore(_count_large_tensors(graph))
+    no_pass = why_not_run(trace, values)
+    # A gradient that was too large to keep is computed again, so its values have the same limits.
+    has_values = values and not no_pass
+
+    def saved_node(record: NodeRecord) -> SavedNode:
+        facts = _facts(trace, record, values, store)
+        tensors = _tensors_of(trace.node(record.id), record) if has_values else ()
+        numbers = ((key, stored(store, tensor)) for key, tensor in tensors)
+        return SavedNode(facts=facts, tensors={key: at for key, at in numbers if at is not None})
+
+    backward_pass = None
+    try:
+        if not no_pass:
+            backward_pass = save_pass(trace, store if values else None)
+    except LensError as error:
+        no_pass = str(error).rstrip(".")
+    starts = range(0, len(graph.nodes), _NODES_PER_CHUNK)
+    chunks = [graph.nodes[start : start + _NODES_PER_CHUNK] for start in starts]
+    repeats = (name for name, group in folding.outline.groups.items() if group.kind == "repeat")
+    fault = next((each.node for each in listed if each.severity != "note"), None)
+    contents = Snapshot(
+        version=VERSION,
+        overview=summary,
+        scene=scene,
+        selected=None if fault is None else _facts(trace, graph.nodes[fault], values, store),
+        has_values=has_values,
+        no_pass=no_pass,
+        nodes_per_chunk=_NODES_PER_CHUNK,
+        nodes=[pack([*map(saved_node, chunk)]) for chunk in chunks],
+        folding=pack(folding_table(folding, findings, len(listed), labels)),
+        search=pack(search_table(folding)),
+        repetitions=pack({name: repetition_series(folding, name) for name in repeats}),
+        parameters=pack(parameter_rows(graph, findings)),
+        steps=pack(step_series(graph)),
+        backward_pass=pack(backward_pass),
+        tensors=pack(store.slices),
+    )
+    return plain(contents)
+
+
+def _facts(trace: Trace, record: NodeRecord, values: bool, store: TensorStore) -> NodeFacts:
+    facts = node_facts(state_of(trace).graph, record)
+    facts.why = trace.why(record.id)
+    for name, value in [*saved_values(trace, record.id, values).items()][:MOST_ROWS]:
+        try:
+            if isinstance(value, torch.Tensor):
+                facts.saved.append(Saved(name, "", tensor_info(value), store.first_slice(value)))
+            else:
+                facts.saved.append(Saved(name, value))
+        except LensError as error:
+            facts.saved.append(Saved(name, str(error)))
+    return facts
+
+
+def _tensors_of(node: Node, record: NodeRecord) -> Iterator[tuple[str, torch.Tensor | None]]:
+    gradients: dict[str, Callable[[], tuple[torch.Tensor | None, ...]]] = {
+        "incoming": lambda: node.incoming,
+        "outgoing": lambda: node.outgoing,
+    }
+    for role, read in gradients.items():
+        with suppress(LensError):
+            yield from ((f"{role} {at}", tensor) for at, tensor in enumerate(read()[:MOST_ROWS]))
+    for slot in range(min(len(record.outputs), MOST_ROWS)):
+        with suppress(LensError):
+            yield f"value {slot}", value_of(node, slot)
+
+
+def _count_large_tensors(graph: Graph) -> int:
+    outputs = (output for node in graph.nodes for output in node.outputs if output)
+    return _LARGE_TENSORS_PER_NODE * sum(is_large(output.shape) for output in outputs)

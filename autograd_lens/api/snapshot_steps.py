@@ -1,0 +1,169 @@
+"""The stepper's whole pass, run once, so that a saved page can go forwards and back in it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypedDict
+
+from torch import Tensor
+
+from autograd_lens.api.state import state_of
+from autograd_lens.api.step_details import StepDetail, step_detail
+from autograd_lens.api.stepper_state import stepper_state
+from autograd_lens.backward.ordering import total_of
+from autograd_lens.backward.stepping.records import Arrival, LeafChange
+from autograd_lens.backward.stepping.stepped_pass import measured
+from autograd_lens.errors import LensError, UnavailableError
+from autograd_lens.graph.records import Graph, Summary
+from autograd_lens.graph.sizes import joint_size
+from autograd_lens.graph.view import GradientSize
+from autograd_lens.render.facts import MOST_ROWS
+from autograd_lens.render.packing import TensorStore
+
+if TYPE_CHECKING:
+    from autograd_lens.api.stepper import Stepper
+    from autograd_lens.api.trace import Trace
+
+MOST_NODES = 5_000
+MOST_ELEMENTS = 50_000_000
+"""The stepper holds the gradients of all edges at once."""
+
+
+class PartialSum(TypedDict):
+    """What has arrived for one output, from the stepper's ``position`` on."""
+
+    position: int
+    summary: Summary | None
+    tensor: int | None
+    """Here and below, an index in the snapshot's ``tensors``."""
+
+
+class SteppedNode(TypedDict):
+    node: int
+    ready: int
+    """The position from which all of its gradients have arrived."""
+    detail: StepDetail
+    """As it is at the end of the pass."""
+    sent: list[tuple[int, GradientSize]]
+    """The target and the gradient of each edge."""
+    sums: list[list[PartialSum]]
+    tensors: dict[str, int]
+    """By role and keys, such as ``part 0 1``."""
+
+
+class SavedPass(TypedDict):
+    nodes: list[SteppedNode]
+    """In the order in which they run."""
+    messages: list[str]
+    """By position. They end early if a node raises."""
+    failure: str
+    problems: list[tuple[int, str]]
+    """Each position at which "To problem" stops, and its message there."""
+    leaves: list[LeafChange]
+
+
+def why_not_run(trace: Trace, values: bool) -> str:
+    """Why saving may not run this trace's backward nodes again; empty if it may."""
+    state = state_of(trace)
+    graph = state.graph
+    if state.recording is None:
+        return "the trace had been closed or loaded, and had no live tensors"
+    if graph.rank is not None:
+        return "it comes from a distributed job, where a node may wait for the other ranks"
+    if len(graph.nodes) > MOST_NODES:
+        return f"the graph has over {MOST_NODES:,} nodes"
+    if _gradient_elements(graph) > MOST_ELEMENTS:
+        return f"its gradients have over {MOST_ELEMENTS:,} elements"
+    boxes = state.analysis.description.boxes
+    nodes = (boxes[node.id] for node in graph.nodes if node.kind == "backward")
+    if not values and any(node.is_custom for node in nodes):
+        return "that would run a custom backward again, which saving does only with values=True"
+    return ""
+
+
+def save_pass(trace: Trace, store: TensorStore | None) -> SavedPass:
+    """With a ``store``, the gradients' values go into it."""
+    stepper, graph = trace.stepper(), state_of(trace).graph
+    problems, _ = _walk(stepper, lambda: stepper.run(until="problem"))
+    stepper.reset()
+    opening = stepper.message
+    steps, failure = _walk(stepper, stepper.step)
+    order = [node.id for node in stepper_state(stepper).stepped.order]
+    positions = {node: position for position, node in enumerate(order, 1)}
+    return SavedPass(
+        nodes=[_stepped_node(stepper, graph, node, positions, store) for node in order],
+        messages=[opening, *(message for _, message in steps)],
+        failure=failure,
+        problems=problems,
+        leaves=stepper.compare(),
+    )
+
+
+def _walk(stepper: Stepper, move: Callable[[], object]) -> tuple[list[tuple[int, str]], str]:
+    """Each stop of a move that is repeated to the end, and the error that ended it early."""
+    stops = []
+    try:
+        while not stepper.done:
+            move()
+            stops.append((stepper.position, stepper.message))
+    except LensError as error:
+        return stops, str(error)
+    return stops, ""
+
+
+def _stepped_node(
+    stepper: Stepper, graph: Graph, node: int, positions: dict[int, int], store: TensorStore | None
+) -> SteppedNode:
+    arrivals = stepper.contributions(node)
+    senders = (part.source for arrival in arrivals for part in arrival.parts)
+    edges = [edge for edge in graph.nodes[node].inputs if edge.target is not None]
+    tensors: dict[str, Tensor | None] = {}
+    if store is not None:
+        for slot, arrival in enumerate(arrivals[:MOST_ROWS]):
+            for index, part in enumerate(arrival.parts[:MOST_ROWS]):
+                tensors[f"part {slot} {index}"] = part.gradient
+        for edge in edges[:MOST_ROWS] if stepper.state(node) == "done" else ():
+            tensors[f"sent {edge.index}"] = stepper.gradient(node, edge.index)
+    return SteppedNode(
+        node=node,
+        ready=max((positions[sender] for sender in senders if sender is not None), default=0),
+        detail=step_detail(stepper, graph, node),
+        sent=[
+            (edge.target, joint_size([stepper_state(stepper).edge(node, edge.index).gradient]))
+            for edge in edges
+            if edge.target is not None
+        ],
+        sums=[_partial_sums(arrival, positions, store) for arrival in arrivals[:MOST_ROWS]],
+        tensors={
+            key: number
+            for key, tensor in tensors.items()
+            if (number := stored(store, tensor)) is not None
+        },
+    )
+
+
+def _partial_sums(
+    arrival: Arrival, positions: dict[int, int], store: TensorStore | None
+) -> list[PartialSum]:
+    sums, total = [], None
+    for part in (part for part in arrival.parts if part.done):
+        total = total_of((total, part.gradient))
+        position = 0 if part.source is None else positions[part.source]
+        sums.append(
+            PartialSum(position=position, summary=measured(total), tensor=stored(store, total))
+        )
+    return sums
+
+
+def stored(store: TensorStore | None, tensor: Tensor | None) -> int | None:
+    """None for a tensor that has no values to show, such as a meta tensor."""
+    try:
+        return None if store is None or tensor is None else store.add(tensor)
+    except UnavailableError:
+        return None
+
+
+def _gradient_elements(graph: Graph) -> int:
+    edges = (edge for node in graph.nodes for edge in node.inputs if edge.target is not None)
+    return sum(math.prod(edge.tensor.shape) for edge in edges if edge.tensor)

@@ -1,0 +1,30 @@
+"""Names the records of a saved lens, so that ``scripts/protocol_types.py`` translates them."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from autograd_lens.api.snapshot import SavedNode, Snapshot
+from autograd_lens.api.snapshot_steps import SavedPass
+from autograd_lens.graph.parameters import ParameterRow
+from autograd_lens.render.folding_table import FoldingTable, SearchTable
+from autograd_lens.render.scenes import Series
+from autograd_lens.render.tensor_pages import TensorPage
+
+
+class PackedParts(TypedDict):
+    """What each packed field of a ``Snapshot`` holds."""
+
+    folding: FoldingTable
+    search: SearchTable
+    repetitions: dict[str, Series]
+    parameters: list[ParameterRow]
+    steps: list[Series]
+    backward_pass: SavedPass | None
+    tensors: list[list[TensorPage]]
+
+
+class SavedLens(TypedDict):
+    snapshot: Snapshot
+    chunk: list[SavedNode]
+    """What each entry of the snapshot's ``nodes`` holds."""

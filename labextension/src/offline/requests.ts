@@ -1,0 +1,139 @@
+/** Stands in for the kernel: answers the lens's requests from a snapshot. */
+import type { Move, Opening, Scene, StepCommand, StepView, TensorAddress } from "../lens/types";
+import type { Params, RequestName, Result } from "../shared/protocol";
+import { type Overlay, toDot } from "./dot";
+import { Folding } from "./folding";
+import { Parts } from "./packing";
+import { findMatches } from "./search";
+import { Stepper } from "./stepping";
+import type { Snapshot } from "./types";
+
+const MOST_MEMBERS = 64;
+
+export type Answer<Name extends RequestName> = (
+  params: Params<Name>,
+) => Result<Name> | Promise<Result<Name>>;
+
+export interface SavedLens {
+  opening: Opening;
+  answers: { [Name in RequestName]?: Answer<Name> };
+}
+
+export function openSnapshot(snapshot: Snapshot): SavedLens {
+  const { overview, scene, selected, has_values } = snapshot;
+  const session = new Session(snapshot);
+  const { parts } = session;
+  const can_step = overview.has_gradients;
+  return {
+    opening: { overview, scene, selected, live: false, can_step, has_values, backend: "" },
+    answers: {
+      "lens.fold": ({ move }) => session.fold(move),
+      "lens.overlay": ({ overlay }) => session.shade(overlay),
+      "lens.select": async ({ node }) => (await parts.node(node)).facts,
+      "lens.search": async ({ text }) => findMatches(await parts.get("search"), text),
+      "lens.members": ({ box }) => session.members(box),
+      "lens.repetitions": async ({ group }) => (await parts.get("repetitions"))[group],
+      "lens.parameters": () => parts.get("parameters"),
+      "lens.steps": () => parts.get("steps"),
+      "lens.step": ({ command }) => session.step(command),
+      "lens.stop_stepping": () => null,
+      "lens.step_detail": ({ node }) => session.stepping().detail(node),
+      "lens.step_leaves": () => session.stepping().leaves(),
+      "lens.tensor": ({ address, index }) => session.tensor(address, index),
+    },
+  };
+}
+
+class Session {
+  readonly parts: Parts;
+  private folding?: Promise<Folding>;
+  private overlay: Overlay = null;
+  private stepper?: Stepper;
+
+  constructor(private readonly snapshot: Snapshot) {
+    this.parts = new Parts(snapshot);
+  }
+
+  async fold({ action, group = "", index = -1 }: Move): Promise<Scene> {
+    const folding = await this.folded();
+    if (action === "open") folding.open(group);
+    else if (action === "close") folding.close(group);
+    else if (action === "pick") folding.pick(group, index);
+    else if (action === "reveal") folding.reveal(index);
+    else if (action === "open-all") folding.openAll();
+    else if (action === "reset") folding.reset();
+    else if (!folding.coarsen()) {
+      throw new Error("Even the coarsest view took too long to lay out.");
+    }
+    return this.scene(folding);
+  }
+
+  async shade(overlay: Overlay): Promise<Scene> {
+    this.overlay = overlay;
+    return this.scene(await this.folded());
+  }
+
+  async members(box: string) {
+    const [folding, { nodes }] = await Promise.all([this.folded(), this.parts.get("search")]);
+    const members = folding.view().nodesOf(box).slice(0, MOST_MEMBERS);
+    return members
+      .map((id) => nodes[id][1])
+      .map(({ node, name, detail }) => ({ node, name, detail }));
+  }
+
+  stepping(): Stepper {
+    if (!this.stepper) throw new Error("Stepping has ended. Switch it on again.");
+    return this.stepper;
+  }
+
+  async step(command: StepCommand): Promise<StepView> {
+    if (command.action === "start") {
+      const pass = await this.parts.get("backward_pass");
+      if (!pass)
+        throw new Error(`This file has no pass to step through: ${this.snapshot.no_pass}.`);
+      this.stepper = new Stepper(pass);
+    }
+    const [stepper, folding] = [this.stepping(), await this.folded()];
+    const before = folding.view();
+    const shown = stepper.move(command, before);
+    if (shown !== undefined) folding.reveal(shown);
+    const after = folding.view();
+    return { scene: after === before ? null : this.scene(folding), ...stepper.view(after) };
+  }
+
+  async tensor({ node, role, keys }: TensorAddress, index?: number[] | null) {
+    const { facts, tensors } = await this.parts.node(node);
+    const key = [role, ...keys].join(" ");
+    const saved = role === "saved" && facts.saved.find(({ name }) => name === keys[0])?.page;
+    const number = key in tensors ? tensors[key] : this.stepper?.tensor(node, role, keys);
+    const slices = saved ? [saved] : (await this.parts.get("tensors"))[number ?? -1];
+    if (!slices) throw new Error("The lens did not see this tensor, so the file does not hold it.");
+    const slice = slices.find((page) => !index || String(page.index) === String(index));
+    if (slice) return slice;
+    throw new Error(
+      `Of this tensor, the file holds only the slice [${slices[0].index.join(", ")}].`,
+    );
+  }
+
+  /** The first view is drawn here too, because the next move depends on what was in it. */
+  private folded(): Promise<Folding> {
+    return (this.folding ??= this.parts.get("folding").then((table) => {
+      const folding = new Folding(table);
+      folding.view();
+      return folding;
+    }));
+  }
+
+  private scene(folding: Folding): Scene {
+    const view = folding.view();
+    const { findings, palette } = folding.table;
+    const boxesOf = (nodes: number[]) => [...new Set(nodes.map((node) => view.homes[node]))].sort();
+    return {
+      dot: toDot(view, this.overlay, palette),
+      boxes: view.boxes,
+      clusters: view.clusters,
+      links: view.arrows.map(({ source, target, id }) => ({ source, target, id })),
+      branches: findings.flatMap(({ branch }) => (branch ? [boxesOf(branch)] : [])),
+    };
+  }
+}

@@ -1,0 +1,16 @@
+/** What api/snapshot.py saves. */
+export type {
+  Box,
+  Cluster,
+  FoldingTable,
+  GradientSize,
+  GroupRow,
+  Match,
+  NodeRow,
+  PackedParts,
+  SavedNode,
+  SavedPass,
+  SearchTable,
+  Snapshot,
+  SteppedNode,
+} from "../generated/saved_page";
