@@ -96,6 +96,14 @@ class FindingFacts:
 
 
 @dataclass(frozen=True, slots=True)
+class KeptStep:
+    """A step of training whose graph the trace holds. ``root`` is where its last pass starts."""
+
+    step: int
+    root: int
+
+
+@dataclass(frozen=True, slots=True)
 class Overview:
     verdict: Verdict
     findings: list[FindingFacts]
@@ -105,6 +113,7 @@ class Overview:
     node_count: int
     parameter_count: int
     step_count: int
+    kept_steps: list[KeptStep]
     has_gradients: bool
     has_times: bool
     """False where no node's time was measured, as on a GPU."""
@@ -121,7 +130,9 @@ def overview(graph: Graph, findings: Sequence[Finding], verdict: Verdict | str) 
         graph.notes,
         node_count=len(graph.nodes),
         parameter_count=sum(node.kind == "leaf" for node in graph.nodes),
-        step_count=max((record.step + 1 for record in graph.steps), default=0),
+        step_count=graph.training.step_count
+        or max((record.step + 1 for record in graph.steps), default=0),
+        kept_steps=_kept_steps(graph),
         has_gradients=bool(graph.passes),
         has_times=any(node.seconds is not None for node in graph.nodes),
         colours={PALETTE[name]: dark for name, dark in DARK_PALETTE.items()},
@@ -155,6 +166,13 @@ def node_link(node: NodeRecord) -> NodeLink:
     place = node.location if node.kind != "leaf" else None
     code = (place.expression or place.code) if place else ""
     return NodeLink(node.id, node.name, " · ".join(filter(None, [*names, node.module, code])))
+
+
+def _kept_steps(graph: Graph) -> list[KeptStep]:
+    # The user's `backward` outranks an `autograd.grad` or the lens's own pass of the same step.
+    passes = sorted(graph.passes, key=lambda each: (each.step, each.kind == "backward"))
+    roots = {each.step: each.roots[0] for each in passes if each.roots}
+    return [KeptStep(step, root) for step, root in roots.items()]
 
 
 def _finding_facts(graph: Graph, finding: Finding) -> FindingFacts:

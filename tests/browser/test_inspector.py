@@ -170,7 +170,7 @@ loss = (a_weight_with_quite_a_long_name.sin() * other * 1e-7).sum()
     assert len(result[0]) == 36
     assert cut_numbers(lens.inspector) == []
     lens.tab("Parameters").click()
-    lens.button("Grad norm").click()
+    lens.button("Norm").click()
     assert cut_numbers(lens.el.locator(".al-sheet")) == []
     lens.tab("Graph").click()
     lens.tab("Formula").click()
@@ -180,7 +180,7 @@ loss = (a_weight_with_quite_a_long_name.sin() * other * 1e-7).sum()
     expect(lens.inspector.get_by_label("Incoming gradient")).to_have_value("random")
     assert lens.numbers() == result
     lens.tab("Parameters").click()
-    expect(lens.el.locator("[aria-sort=ascending]")).to_have_text("Grad norm")
+    expect(lens.el.locator("[aria-sort=ascending]")).to_have_text("Norm")
 
     lens.button("Debug").click()
     lens.button("To end").click()

@@ -26,6 +26,8 @@ class Session:
     folding: Folding
     overlay: Overlay | None = None
     stepper: Stepper | None = None
+    training_step: int = 0
+    """The step of training that the stepper walks."""
     results: dict[int, Result] = field(default_factory=dict)
     """By node, what Call returned. The latest comes last."""
 

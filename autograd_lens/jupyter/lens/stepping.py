@@ -38,6 +38,8 @@ class StepCommand(TypedDict, total=False):
         "identity",
         "clear",
     ]
+    step: int | None
+    """For ``start``: the training step to walk. By default, that of the first finding."""
     node: int
     index: int
     text: str | None
@@ -54,6 +56,7 @@ class ArrowStep(TypedDict):
 class StepView(TypedDict):
     scene: Scene | None
     """Set where a group had to open."""
+    training_step: int
     position: int
     total: int
     message: str
@@ -70,10 +73,14 @@ class StepView(TypedDict):
 def step(lens: LensWidget, view: str, command: StepCommand) -> StepView:
     session = lens.session(view)
     if command["action"] == "start":
-        session.stepper = lens.trace.stepper()
+        session.stepper = lens.trace.stepper(
+            {k.step: k.root for k in lens.overview.kept_steps}.get(command.get("step") or -1)
+        )
+        first = session.stepper.next
+        session.training_step = first.step if first else 0
     stepper, folding = session.stepping(), session.folding
     before = folding.view()
-    if _move(session, command):
+    if _move(session, command) or command["action"] == "start":
         if (shown := stepper.last or stepper.next) is not None:
             folding.reveal(shown.id)
     else:
@@ -81,6 +88,7 @@ def step(lens: LensWidget, view: str, command: StepCommand) -> StepView:
     after = folding.view()
     return StepView(
         scene=None if after is before else current_scene(lens, view),
+        training_step=session.training_step,
         position=stepper.position,
         total=stepper.total,
         message=stepper.message,

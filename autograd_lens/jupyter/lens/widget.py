@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import traitlets
 from IPython.core.getipython import get_ipython
@@ -17,7 +17,9 @@ from autograd_lens.graph.folding import Folding
 from autograd_lens.jupyter import cells
 from autograd_lens.jupyter.base import ViewWidget, payload
 from autograd_lens.jupyter.lens.inspection import inspect_node
+from autograd_lens.jupyter.lens.live import LivePlot
 from autograd_lens.jupyter.lens.names import TraceName
+from autograd_lens.jupyter.lens.ranks import RankChoices, rank_choices
 from autograd_lens.jupyter.lens.session import Session
 from autograd_lens.jupyter.stand_in import StandIn, graph_stand_in
 from autograd_lens.render.dot import to_dot
@@ -47,6 +49,9 @@ class Opening(TypedDict):
     has_values: bool
     """Whether ``lens.tensor`` is answered, which the quiz needs."""
     backend: str
+    finding: NotRequired[int | None]
+    """The finding to open on, in place of the first alarm."""
+    ranks: NotRequired[RankChoices | None]
 
 
 class LensWidget(ViewWidget):
@@ -59,7 +64,7 @@ class LensWidget(ViewWidget):
     quiz = traitlets.Bool(False).tag(sync=True)
     """Hides each node's result until a guess has been typed."""
 
-    def __init__(self, trace: Trace, *, quiz: bool = False) -> None:
+    def __init__(self, trace: Trace, *, quiz: bool = False, finding: int | None = None) -> None:
         self.trace = trace
         self._shell: Any = None
         self.trace_name = TraceName(trace, self.namespace)
@@ -69,8 +74,13 @@ class LensWidget(ViewWidget):
         self._companions: dict[str, ViewWidget] = {}
         self._shown_by: str | None = None
         self._read_findings()
-        faults = [finding.node for finding in self.findings if finding.severity != "note"]
-        trace.selected = trace.node(faults[0]) if faults and faults[0] is not None else None
+        self._finding = finding if finding in range(len(self.findings)) else None
+        alarms = [each for each in self.findings if each.severity != "note"]
+        first = alarms[:1] if self._finding is None else [self.findings[self._finding]]
+        node = first[0].node if first else None
+        trace.selected = None if node is None else trace.node(node)
+        if node is not None:
+            self._folding.reveal(node)
         super().__init__(_opening=self._first_screen(), quiz=quiz)
         self._shell = get_ipython() if self.comm is not None else None
         if self._shell is not None:
@@ -120,6 +130,8 @@ class LensWidget(ViewWidget):
             can_step=live and self.overview.has_gradients,
             has_values=live,
             backend=_backend(self.graph) if live else "",
+            finding=self._finding,
+            ranks=rank_choices(self.trace),
         )
 
     def session(self, view: str) -> Session:
@@ -185,6 +197,7 @@ def show(trace: Trace, *, quiz: bool = False) -> LensWidget | None:
         return None
     with _progress_note(trace):
         widget = LensWidget(trace, quiz=quiz)
+    LivePlot.make_way()
     cells.release_on_rerun(widget.close)
     widget.trace_name.follow_cell()
     widget._ipython_display_()

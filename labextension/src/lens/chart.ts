@@ -1,5 +1,5 @@
-/** A gradient's norm along repetitions or steps, on a logarithmic axis. */
-import { h, svg } from "../shared/dom";
+/** Curves along repetitions or steps, with marks for what an axis cannot show. */
+import { type Child, h, svg } from "../shared/dom";
 import { formatCount, formatNumber } from "./format";
 import { hint } from "./parts";
 import type { Point, Series } from "./types";
@@ -13,7 +13,23 @@ interface ChartOptions {
   pick?: (index: number) => void;
 }
 
-const [LEFT, RIGHT, TOP, BOTTOM] = [46, 16, 18, 34];
+/** A rectangle of a picture, and where an index lies across it. */
+export interface Frame {
+  x: (index: number) => number;
+  left: number;
+  right: number;
+  top: number;
+  bottom: number;
+}
+
+interface Reading {
+  index: number;
+  value: number | null;
+}
+
+const [LEFT, RIGHT, BOTTOM] = [46, 16, 20];
+/** Room above a curve for its NaNs, and below it for its zeros. */
+const MARGIN = 12;
 const MOST_DOTS = 40;
 const DOT_SPACING = 9;
 
@@ -35,49 +51,64 @@ function logTicks(low: number, high: number, room: number): number[] {
     .filter((log) => log >= low && log <= high);
 }
 
-export function seriesChart({ title, count, points }: Series, options: ChartOptions): HTMLElement {
-  const { width, height, unit, current, pick } = options;
-  const sized = points.filter(({ state, norm }) => state === "ok" && norm && isFinite(norm));
-  const logs = sized.map(({ norm }) => Math.log10(norm ?? 1));
-  const [least, most] = logs.length ? [Math.min(...logs), Math.max(...logs)] : [0, 0];
-  const [low, high] = most - least < 0.1 ? [least - 0.15, most + 0.15] : [least, most];
-  const floor = height - BOTTOM;
-  const x = (index: number) => LEFT + (index / Math.max(count - 1, 1)) * (width - LEFT - RIGHT);
-  const y = (log: number) => floor - ((log - low) / (high - low)) * (floor - TOP);
-  const level = ({ state, norm }: Point) =>
-    state === "non-finite" ? TOP - 10 : norm ? y(Math.min(Math.log10(norm), high)) : floor + 10;
-
-  const room = Math.max((floor - TOP) / 45, 5);
-  const gridlines = (logs.length ? logTicks(low, high, room) : []).map((log) => [
-    svg("path", { class: "al-gridline", d: `M${LEFT} ${y(log)}H${width - RIGHT}` }),
-    svg("text", { x: LEFT - 6, y: y(log) + 3, "text-anchor": "end" }, formatNumber(10 ** log)),
-  ]);
-  const axis = roundTicks(0, count - 1, width / 70, 1).map((index) =>
-    svg("text", { x: x(index), y: height - 6, "text-anchor": "middle" }, formatCount(index)),
+export function indexAxis(count: number, frame: Omit<Frame, "top" | "bottom">, y: number): Child {
+  return roundTicks(0, count - 1, (frame.right - frame.left) / 70, 1).map((index) =>
+    svg("text", { x: frame.x(index), y, "text-anchor": "middle" }, formatCount(index)),
   );
-  const plotted = new Set(sized);
-  const line = points.map((point, at) => {
-    const command = plotted.has(points[at - 1]) ? "L" : "M";
-    return plotted.has(point) ? `${command}${x(point.index)} ${level(point)}h0` : "";
+}
+
+/** A line with its grid. A cross on top is a NaN or Inf, and on a log scale a ring below is zero. */
+export function curve(readings: Reading[], frame: Frame, log: boolean): Child {
+  const { x, left, right } = frame;
+  const stateOf = ({ value }: Reading) =>
+    value === null ? "none" : !isFinite(value) ? "non-finite" : log && !value ? "zero" : "ok";
+  const scaled = ({ value }: Reading) => (log ? Math.log10(value ?? 1) : (value ?? 0));
+  const levels = readings.filter((reading) => stateOf(reading) === "ok").map(scaled);
+  const [least, most] = levels.length ? [Math.min(...levels), Math.max(...levels)] : [0, 0];
+  const slack = log ? 0.1 : 0.02 * Math.abs(most) || 1e-12;
+  const flat = most - least < slack;
+  const [low, high] = flat ? [least - 1.5 * slack, most + 1.5 * slack] : [least, most];
+  const [top, floor] = [frame.top + MARGIN, frame.bottom - MARGIN];
+  const y = (level: number) => floor - ((level - low) / (high - low)) * (floor - top);
+
+  const room = Math.max((floor - top) / 24, 3);
+  const ticks = levels.length ? (log ? logTicks : roundTicks)(low, high, room) : [];
+  const grid = ticks.map((tick) => [
+    svg("path", { class: "al-gridline", d: `M${left} ${y(tick)}H${right}` }),
+    svg(
+      "text",
+      { x: left - 6, y: y(tick) + 3, "text-anchor": "end" },
+      formatNumber(Number((log ? 10 ** tick : tick).toPrecision(6)), log ? 3 : 4),
+    ),
+  ]);
+  const line = readings.map((reading, at) => {
+    const command = at > 0 && stateOf(readings[at - 1]) === "ok" ? "L" : "M";
+    return stateOf(reading) === "ok" ? `${command}${x(reading.index)} ${y(scaled(reading))}h0` : "";
   });
   // A long run of zeros or NaNs gets as many marks as fit side by side.
-  const stride = Math.ceil(DOT_SPACING / (x(1) - x(0)));
-  const column = ({ index }: Point) => Math.floor(index / stride);
-  const repeats = (point: Point, before?: Point) =>
-    point.state === before?.state && column(point) === column(before);
-  const dots = points
-    .filter((point, at) =>
-      point.state === "ok"
-        ? points.length <= MOST_DOTS
-        : point.state !== "none" && !repeats(point, points[at - 1]),
-    )
-    .map((point) => {
-      const [cx, cy] = [x(point.index), level(point)];
-      return point.state === "non-finite"
-        ? svg("path", { class: "al-cross", d: `M${cx - 3} ${cy - 3}l6 6m0-6l-6 6` })
-        : svg("circle", { cx, cy, r: 3, "data-state": point.state });
-    });
-  const rule = (index: number) => `M${x(index)} ${TOP - 14}V${floor + 14}`;
+  const column = ({ index }: Reading) => Math.floor(index / Math.ceil(DOT_SPACING / (x(1) - x(0))));
+  const dots = readings.map((reading, at) => {
+    const [state, before, cx] = [stateOf(reading), readings[at - 1], x(reading.index)];
+    const repeats = at > 0 && state === stateOf(before) && column(reading) === column(before);
+    if (state === "none" || (state === "ok" ? readings.length > MOST_DOTS : repeats)) return null;
+    if (state === "non-finite") {
+      return svg("path", { class: "al-cross", d: `M${cx - 3} ${frame.top + 1}l6 6m0-6l-6 6` });
+    }
+    const cy = state === "ok" ? y(scaled(reading)) : frame.bottom - 4;
+    return svg("circle", { cx, cy, r: 3, "data-state": state });
+  });
+  return [grid, svg("path", { class: "al-line", d: line.join("") }), dots];
+}
+
+export function seriesChart({ title, count, points }: Series, options: ChartOptions): HTMLElement {
+  const { width, height, unit, current, pick } = options;
+  const x = (index: number) => LEFT + (index / Math.max(count - 1, 1)) * (width - LEFT - RIGHT);
+  const frame = { x, left: LEFT, right: width - RIGHT, top: 4, bottom: height - BOTTOM };
+  const readings = points.map(({ index, norm, state }) => ({
+    index,
+    value: { ok: norm, zero: 0, "non-finite": NaN, none: null }[state],
+  }));
+  const rule = (index: number) => `M${x(index)} ${frame.top}V${frame.bottom}`;
   const cursor = svg("path", { class: "al-cursor", d: current == null ? "" : rule(current) });
 
   const has = (state: string) => points.some((point) => point.state === state);
@@ -105,11 +136,9 @@ export function seriesChart({ title, count, points }: Series, options: ChartOpti
       onmouseleave: () => (readout.textContent = caption),
       onclick: (event) => pick?.(nearest(event).index),
     },
-    gridlines,
-    axis,
+    indexAxis(count, frame, height - 6),
     cursor,
-    svg("path", { class: "al-line", d: line.join("") }),
-    dots,
+    curve(readings, frame, true),
   );
   return h("div", { style: `max-width: ${width * 1.2}px` }, chart, readout);
 }

@@ -4,6 +4,7 @@ import { formatCount, formatRanks } from "./format";
 import type { Lens } from "./lens";
 import { button, hint, icon, iconButton, prose } from "./parts";
 import { userLine } from "./places";
+import { rankLink } from "./ranks";
 import { highlight, locationLink } from "./source";
 import type { FindingFacts, Place } from "./types";
 
@@ -100,6 +101,7 @@ function describe(lens: Lens, finding: FindingFacts, more: HTMLElement): Child[]
       ranks.length > 0 && h("span", { class: "al-tag" }, formatRanks(ranks)),
       prose(finding.message),
       finding.inferred && h("span", { class: "al-muted" }, " (Inferred from its effects.)"),
+      rankLink(lens, lens.finding ?? 0),
       related.length + tensors.length + evidence.length > 0 && [" ", more],
     ),
     h(

@@ -2,6 +2,7 @@
 import { nodeViewTabs } from "../node-views";
 import type { ViewContext } from "../shared/context";
 import { Lens } from "./lens";
+import { renderLivePlot } from "./live-plot";
 import { mountLens } from "./shell";
 import type { InspectorTab } from "./tabs";
 import type { Opening } from "./types";
@@ -19,6 +20,8 @@ function explorerTab(lens: Lens, label: string): InspectorTab {
 }
 
 export function render(context: ViewContext): void {
+  // A watch's plot shares this bundle, which the lens that follows it needs anyway.
+  if (context.get("_training")) return renderLivePlot(context);
   const opening = context.get<Opening>("_opening");
   const quiz = () => opening.has_values && context.get<boolean>("quiz");
   const request: ViewContext["request"] = (name, params) => context.request(name, params);

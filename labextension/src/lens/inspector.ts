@@ -7,7 +7,7 @@ import { Kept } from "./kept";
 import { legend } from "./legend";
 import type { Lens } from "./lens";
 import { nodePanel } from "./node-panel";
-import { button, fillWhenReady, focused, hasFocus, hint, section, tabList } from "./parts";
+import { button, fillWhenReady, hasFocus, hint, refill, section, tabList } from "./parts";
 import { locationLink } from "./source";
 import { leafSection, stepPanel } from "./step-panel";
 import type { InspectorTab } from "./tabs";
@@ -195,13 +195,7 @@ export class Inspector {
   private fill(content: (signal: AbortSignal) => Promise<Child>): void {
     this.shown.abort();
     const { signal } = (this.shown = new AbortController());
-    const active = focused(this.panel);
-    const key = active?.dataset.key;
-    if (hasFocus(this.panel)) this.panel.focus({ preventScroll: true });
-    void fillWhenReady(this.panel, () => content(signal)).then(() => {
-      if (!key || focused(this.panel) !== this.panel) return;
-      this.panel.querySelector<HTMLElement>(`[data-key="${key}"]`)?.focus({ preventScroll: true });
-    });
+    void refill(this.panel, () => content(signal));
   }
 
   private introduction(): Child[] {

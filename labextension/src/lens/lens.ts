@@ -37,6 +37,11 @@ interface Events {
   step: undefined;
   /** The findings or the verdict have changed. */
   overview: undefined;
+  trainingStep: undefined;
+  /** The user asked for a rank, and for one of its findings. */
+  rank: [number, number | null];
+  /** Another sheet, or the graph, is on the screen. */
+  pane: undefined;
   /** The quiz has started or ended. */
   quiz: undefined;
   /** The quiz has given up one node's answer. */
@@ -56,6 +61,8 @@ export class Lens {
   selection: Selection | null = null;
   finding: number | null = null;
   step: StepView | null = null;
+  /** The round of the user's loop that the tables and the stepper show. Null is their default. */
+  trainingStep: number | null = null;
   readonly quiz = new Quiz(this);
   private readonly events = new EventTarget();
   private queue: Promise<unknown> = Promise.resolve();
@@ -77,6 +84,8 @@ export class Lens {
       return;
     }
     if (findings.length && findings[0].severity !== "note") this.finding = 0;
+    this.finding = opening.finding ?? this.finding;
+    this.trainingStep = findings[this.finding ?? -1]?.step ?? null;
     if (opening.selected) {
       const node = opening.selected.id;
       this.selection = { node, box: this.boxOf(node), facts: Promise.resolve(opening.selected) };
@@ -126,8 +135,32 @@ export class Lens {
   async showFinding(index: number): Promise<void> {
     this.finding = index;
     this.emit("finding");
-    const { node } = this.overview.findings[index];
+    const { node, step } = this.overview.findings[index];
+    if (step !== null) this.chooseStep(step);
     if (node !== null) await this.reveal(node);
+  }
+
+  chooseStep(step: number): void {
+    if (step === this.trainingStep) return;
+    this.trainingStep = step;
+    this.emit("trainingStep");
+  }
+
+  /** Goes to a kept step's graph. A running stepper starts again there. */
+  async showStep(step: number): Promise<void> {
+    this.chooseStep(step);
+    if (this.step) return this.startStepping();
+    const kept = this.overview.kept_steps.find((each) => each.step === step);
+    if (kept) await this.reveal(kept.root);
+  }
+
+  /** The step that the user has chosen, if its graph is kept. */
+  get keptStep(): number | null {
+    return this.overview.kept_steps.find(({ step }) => step === this.trainingStep)?.step ?? null;
+  }
+
+  startStepping(): Promise<void> {
+    return this.command({ action: "start", step: this.keptStep });
   }
 
   /** Fetches the findings, the verdict and their marks again. A new alarm comes into view. */
@@ -217,7 +250,7 @@ export class Lens {
     const step = await this.request("lens.step", { view: this.view, command });
     if (step.scene) await this.draw(step.scene, this.selection?.box ?? undefined, false);
     this.step = step;
-    if (step.position !== before?.position) {
+    if (step.position !== before?.position || command.action === "start") {
       this.point(step.last_box ?? step.next_box);
     }
     this.emit("step");

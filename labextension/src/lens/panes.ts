@@ -1,16 +1,17 @@
 /** Switches the lens's body between the graph and the sheets of tables and plots. */
 import { type Child, h, setChildren } from "../shared/dom";
-import { seriesChart } from "./chart";
 import { Kept } from "./kept";
 import type { Lens } from "./lens";
-import { parameterTable } from "./parameters";
-import { fillWhenReady, hint, section, tabList } from "./parts";
+import { parameterSheet } from "./parameters";
+import { fillWhenReady, hint, tabList } from "./parts";
+import { TrainingPlot } from "./training-plot";
+import type { HistoryRow } from "./types";
 
 interface Sheet {
   id: string;
   label: string;
   offered(lens: Lens): boolean;
-  content(lens: Lens, sheet: HTMLElement, signal: AbortSignal): Promise<Child>;
+  content(lens: Lens, signal: AbortSignal): Child | Promise<Child>;
 }
 
 const SHEETS: Sheet[] = [
@@ -18,20 +19,26 @@ const SHEETS: Sheet[] = [
     id: "parameters",
     label: "Parameters",
     offered: ({ overview }) => overview.parameter_count > 0,
-    content: async (lens) => parameterTable(lens, await lens.request("lens.parameters", {})),
+    content: parameterSheet,
   },
   {
     id: "training",
     label: "Training",
     offered: ({ overview }) => overview.step_count > 1,
-    async content(lens, sheet) {
-      const all = await lens.request("lens.steps", {});
-      const height = Math.min(Math.max(sheet.clientHeight / all.length - 72, 180), 440);
-      const size = { width: Math.max(sheet.clientWidth - 32, 300), height, unit: "step" };
-      return all.map((series) => section(series.title, seriesChart(series, size)));
-    },
+    content: trainingSheet,
   },
 ];
+
+async function trainingSheet(lens: Lens, signal: AbortSignal): Promise<Child> {
+  const view = await lens.request("lens.training", {});
+  const pick = ({ step, kept }: HistoryRow) =>
+    kept ? void lens.showStep(step) : lens.chooseStep(step);
+  const curveHeight = view.modules.length > 6 ? 90 : 125;
+  const plot = new TrainingPlot({ curveHeight, pick }, signal);
+  lens.on("trainingStep", () => plot.show(view, lens.trainingStep), signal);
+  plot.show(view, lens.trainingStep);
+  return plot.el;
+}
 
 export class Panes {
   readonly sheet = h("div", { class: "al-sheet", hidden: true });
@@ -70,9 +77,9 @@ export class Panes {
     void fillWhenReady(sheet, async () => {
       if (!chosen) return null;
       if (lens.quiz.hides("whole-pass")) return hint("The quiz hides the gradients.");
-      const content = this.kept.get(id, (signal) => chosen.content(lens, sheet, signal));
+      const content = this.kept.get(id, async (signal) => chosen.content(lens, signal));
       content.catch(() => this.kept.drop((key) => key === id));
       return content;
-    });
+    }).then(() => lens.emit("pane"));
   }
 }

@@ -1,4 +1,4 @@
-/** The sortable table of trainable tensors. */
+/** The table of trainable tensors: by module, or sorted by a column. */
 import { type Child, h, setChildren } from "../shared/dom";
 import {
   formatCount,
@@ -9,88 +9,201 @@ import {
   sizeOf,
 } from "./format";
 import type { Lens } from "./lens";
-import { button, hint, icon } from "./parts";
-import type { ParameterRow, Summary } from "./types";
+import { button, hint, icon, normBadge } from "./parts";
+import { followStep, stepPicker } from "./step-picker";
+import type { ParameterLine, ParameterTable, Summary } from "./types";
 
 const MOST_ROWS = 500;
 
 interface Column {
   label: string;
-  key(row: ParameterRow): number | string;
-  cell(row: ParameterRow): Child;
+  help?: string;
+  key(line: ParameterLine): number | string;
+  cell(line: ParameterLine): Child;
+}
+
+interface Order {
+  label?: string;
+  sign: number;
+}
+
+/** A missing number sorts lowest, and NaN highest. */
+function rank(value: number | null | undefined): number {
+  return value == null ? -Infinity : isNaN(value) ? Infinity : value;
 }
 
 function statistic(label: string, value: (of: Summary) => number, show = formatNumber): Column {
+  const read = ({ leaf }: ParameterLine) =>
+    leaf?.gradient && !isNaN(value(leaf.gradient)) ? value(leaf.gradient) : null;
   return {
     label,
-    key: ({ gradient }) => (gradient && !isNaN(value(gradient)) ? value(gradient) : -Infinity),
-    cell: ({ gradient }) => (gradient && !isNaN(value(gradient)) ? show(value(gradient)) : "–"),
+    key: (line) => rank(read(line)),
+    cell: (line) => (read(line) === null ? "–" : show(read(line) ?? 0)),
   };
 }
 
-function columnsFor(lens: Lens): Column[] {
-  const name = ({ node, name, severity }: ParameterRow) => [
-    button(
-      name.split(/(?<=\.)/).map((part) => [part, h("wbr")]),
-      () => lens.reveal(node),
-      { class: "al-link" },
-    ),
-    severity && h("span", { "data-severity": severity, title: severity }, icon(severity)),
-  ];
-  const norm = ({ gradient, state }: ParameterRow) =>
-    h("span", { class: "al-size", "data-state": state }, formatSize(sizeOf(gradient)));
-  return [
-    { label: "Name", key: (row) => row.name, cell: name },
-    { label: "Shape", key: (row) => row.count, cell: (row) => formatShape(row.shape) },
-    {
-      label: "Grad norm",
-      key: (row) => (row.state === "non-finite" ? Infinity : (row.gradient?.norm ?? -1)),
-      cell: norm,
+const OF_STEP: Column[] = [
+  {
+    label: "Grad norm",
+    help: "Of the .grad that the optimizer was given, or without an update, of the step's total",
+    key: ({ in_step }) => rank(in_step?.grad_norm),
+    cell: ({ in_step }) => (in_step ? normBadge(in_step.grad_norm) : "–"),
+  },
+  {
+    label: "Update ratio",
+    help: "‖after − before‖ / ‖before‖",
+    key: ({ in_step }) => rank(in_step?.update_ratio),
+    cell: ({ in_step }) => (in_step?.update_ratio == null ? "–" : normBadge(in_step.update_ratio)),
+  },
+  {
+    label: "Optimizer",
+    key: ({ in_step }) => in_step?.optimizer ?? "",
+    cell: ({ in_step }) => h("span", { class: "al-words" }, in_step?.optimizer ?? "–"),
+  },
+];
+
+const OF_LAST_PASS: Column[] = [
+  {
+    label: "Norm",
+    key: ({ leaf }) => (leaf?.state === "non-finite" ? Infinity : rank(leaf?.gradient?.norm)),
+    cell: ({ leaf }) => {
+      const size = sizeOf(leaf?.gradient);
+      return h("span", { class: "al-size", "data-state": size.state }, formatSize(size));
     },
-    statistic("Mean", (gradient) => gradient.mean),
-    statistic("Min", (gradient) => gradient.min),
-    statistic("Max", (gradient) => gradient.max),
-    statistic("Zeros", (gradient) => gradient.zeros / gradient.count, formatPercent),
+  },
+  statistic("Mean", (gradient) => gradient.mean),
+  statistic("Min", (gradient) => gradient.min),
+  statistic("Max", (gradient) => gradient.max),
+  statistic("Zeros", (gradient) => gradient.zeros / gradient.count, formatPercent),
+];
+
+function breakable(name: string): Child {
+  return name.split(/(?<=[._])/).map((part) => [part, h("wbr")]);
+}
+
+function ofTensor(lens: Lens, grouped: boolean): Column[] {
+  const name = ({ name, module, leaf }: ParameterLine) => {
+    const inModule = grouped && !!module && name.startsWith(`${module}.`);
+    const text = breakable(inModule ? name.slice(module.length + 1) : name);
+    if (!leaf) return text;
+    const { node, severity } = leaf;
+    return [
+      button(text, () => lens.reveal(node), { class: "al-link", "aria-label": name }),
+      severity && h("span", { "data-severity": severity, title: severity }, icon(severity)),
+    ];
+  };
+  const shape = ({ leaf }: ParameterLine) => (leaf ? formatShape(leaf.shape) : "–");
+  return [
+    { label: "Name", key: (line) => line.name, cell: name },
+    { label: "Shape", key: ({ leaf }) => leaf?.count ?? 0, cell: shape },
   ];
 }
 
-export function parameterTable(lens: Lens, rows: ParameterRow[]): Child {
-  const columns = columnsFor(lens);
-  const total = lens.overview.parameter_count;
-  const body = h("tbody");
-  const fill = () => {
-    const cells = (row: ParameterRow) => columns.map((column) => h("td", {}, column.cell(row)));
-    setChildren(
-      body,
-      rows.slice(0, MOST_ROWS).map((row) => h("tr", {}, cells(row))),
-    );
-  };
-  const collator = new Intl.Collator("en", { numeric: true });
-  const sort = (column: Column, header: HTMLElement) => {
-    const sign = header.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-    for (const other of headers) other.removeAttribute("aria-sort");
-    header.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-    rows = rows.toSorted((first, second) => {
-      const [a, b] = [column.key(first), column.key(second)];
-      const order = typeof a === "string" ? collator.compare(a, String(b)) : a - Number(b);
-      return sign * (order || 0);
-    });
-    fill();
-  };
-  const headers = columns.map((column) => {
-    const header: HTMLElement = h(
-      "th",
-      { scope: "col" },
-      button(column.label, () => sort(column, header), { class: "al-sorter" }),
-    );
-    return header;
+export function parameterSheet(lens: Lens, signal: AbortSignal): HTMLElement {
+  const order: Order = { sign: 1 };
+  return followStep(lens, signal, async (step) => {
+    const table = await lens.request("lens.parameter_table", { step });
+    const holder = h("div");
+    const draw = () => {
+      setChildren(holder, parameterTable(lens, table, order, resort));
+    };
+    const resort = (label?: string) => {
+      Object.assign(order, { label, sign: order.label === label ? -order.sign : 1 });
+      draw();
+      holder.querySelector<HTMLElement>(label ? "[aria-sort] button" : ".al-sorter")?.focus();
+    };
+    draw();
+    return holder;
   });
-  fill();
-  const head = h("thead", {}, h("tr", {}, headers));
-  return [
-    h("table", { class: "al-table al-parameters", "aria-label": "Parameters" }, head, body),
-    total > MOST_ROWS &&
-      hint(`The first ${MOST_ROWS} of ${formatCount(total)}. Sort to see others.`),
-    total > rows.length && hint(`This saved lens holds ${formatCount(rows.length)} of them.`),
+}
+
+function parameterTable(
+  lens: Lens,
+  { step, steps, lines }: ParameterTable,
+  order: Order,
+  resort: (label?: string) => void,
+): Child {
+  const updated = lines.some(({ in_step }) => in_step?.optimizer);
+  const families: [string, Column[]][] = [
+    ["", ofTensor(lens, !order.label)],
+    [
+      updated ? "What the optimizer got and did" : "Whole step",
+      step === null ? [] : OF_STEP.slice(0, updated ? undefined : 1),
+    ],
+    ["Gradient of the last backward pass alone", OF_LAST_PASS],
   ];
+  const columns = families.flatMap(([, members]) => members);
+  const firsts = families.slice(1).map(([, [first]]) => first);
+  const cellClass = (column: Column) =>
+    firsts.includes(column) ? "al-divided" : OF_LAST_PASS.includes(column) ? "al-optional" : null;
+  const row = (line: ParameterLine) =>
+    h(
+      "tr",
+      {},
+      columns.map((column) => h("td", { class: cellClass(column) }, column.cell(line))),
+    );
+  const header = (column: Column) => {
+    const direction = order.sign > 0 ? "ascending" : "descending";
+    const sort = column.label === order.label ? direction : null;
+    return h(
+      "th",
+      { scope: "col", "aria-sort": sort, title: column.help, class: cellClass(column) },
+      button(column.label, () => resort(column.label), { class: "al-sorter" }),
+    );
+  };
+  const spanning = families.map(
+    ([title, { length }]) =>
+      length > 0 && h("th", { colspan: length, class: title && "al-divided" }, title),
+  );
+
+  const sorter = columns.find(({ label }) => label === order.label);
+  const shown = (sorter ? sorted(lines, sorter, order.sign) : lines).slice(0, MOST_ROWS);
+  const modules = new Map<string, ParameterLine[]>();
+  for (const line of shown) {
+    const module = sorter ? "" : line.module;
+    modules.set(module, [...(modules.get(module) ?? []), line]);
+  }
+  const bodies = [...modules].map(([module, members]) =>
+    h(
+      "tbody",
+      { class: module && "al-module" },
+      !!module && moduleRow(module, lines, step !== null, columns.length),
+      members.map(row),
+    ),
+  );
+  const head = h("thead", {}, h("tr", {}, spanning), h("tr", {}, columns.map(header)));
+  const total = Math.max(lines.length, lens.overview.parameter_count);
+  return [
+    h(
+      "div",
+      { class: "al-sheet-bar" },
+      step !== null && stepPicker(steps, step, (chosen) => lens.chooseStep(chosen)),
+      !!sorter && button("Group by module", () => resort(), { class: "al-link" }),
+    ),
+    h("table", { class: "al-table al-parameters", "aria-label": "Parameters" }, head, bodies),
+    lines.length > MOST_ROWS &&
+      hint(`The first ${MOST_ROWS} of ${formatCount(total)}. Sort to see others.`),
+    total > lines.length && hint(`This saved lens holds ${formatCount(lines.length)} of them.`),
+  ];
+}
+
+function sorted(lines: ParameterLine[], column: Column, sign: number): ParameterLine[] {
+  const collator = new Intl.Collator("en", { numeric: true });
+  return lines.toSorted((first, second) => {
+    const [a, b] = [column.key(first), column.key(second)];
+    return sign * ((typeof a === "string" ? collator.compare(a, String(b)) : a - Number(b)) || 0);
+  });
+}
+
+function moduleRow(module: string, all: ParameterLine[], withNorm: boolean, width: number): Child {
+  const members = all.filter((line) => line.module === module);
+  const norms = members.flatMap(({ in_step }) => in_step?.grad_norm ?? []);
+  const total = norms.some(isNaN) ? NaN : norms.length ? Math.hypot(...norms) : null;
+  return h(
+    "tr",
+    {},
+    h("th", { scope: "rowgroup", colspan: 2 }, breakable(module)),
+    withNorm && h("td", { class: "al-divided" }, normBadge(total)),
+    h("td", { colspan: width - (withNorm ? 3 : 2) }),
+  );
 }

@@ -1,7 +1,7 @@
 /** Small pieces that the lens's panels share. */
 import { errorBox } from "../shared/controls";
 import { type Attributes, type Child, h, setChildren, svg } from "../shared/dom";
-import { formatSize } from "./format";
+import { formatNumber, formatSize } from "./format";
 import type { Lens } from "./lens";
 import type { GradientSize, NodeLink } from "./types";
 
@@ -69,6 +69,13 @@ export function sizeBadge(size: GradientSize): HTMLElement {
   return h("span", { class: "al-size", "data-state": size.state }, text);
 }
 
+/** A bare norm, marked where it is zero or not finite. */
+export function normBadge(norm: number | null): HTMLElement {
+  const state = norm === null ? "none" : !isFinite(norm) ? "non-finite" : norm ? "ok" : "zero";
+  const text = norm === null || norm === 0 ? state : formatNumber(norm);
+  return h("span", { class: "al-size", "data-state": state }, text);
+}
+
 export function nodeButton(lens: Lens, node: number, label: string): HTMLElement {
   const show = (event: Event) => {
     // Inside a <summary>, a click would also unfold the row.
@@ -112,6 +119,16 @@ export async function fillWhenReady(el: HTMLElement, content: () => Promise<Chil
   if (latest.get(el) !== turn) return;
   el.removeAttribute("aria-busy");
   setChildren(el, children);
+}
+
+/** Like `fillWhenReady`, and gives the focus to the new control with the old one's `data-key`. */
+export async function refill(el: HTMLElement, content: () => Promise<Child>): Promise<void> {
+  const key = hasFocus(el) && focused(el)?.dataset.key;
+  if (!el.hasAttribute("tabindex")) el.tabIndex = -1;
+  if (hasFocus(el)) el.focus({ preventScroll: true });
+  await fillWhenReady(el, content);
+  if (!key || focused(el) !== el) return;
+  el.querySelector<HTMLElement>(`[data-key="${key}"]`)?.focus({ preventScroll: true });
 }
 
 export function later(content: () => Promise<Child>): HTMLElement {

@@ -45,7 +45,10 @@ export class Picture {
     const recorded = box.node === null ? /^(.*?)((?: · )?grad .*)$/ : /^(value .*?)( · grad .*)$/;
     for (const text of part.querySelectorAll("text")) {
       const [, start, gradient] = recorded.exec(text.textContent) ?? [];
-      if (gradient) text.replaceChildren(start, svg("tspan", { class: "al-recorded" }, gradient));
+      if (!gradient) continue;
+      text.replaceChildren(start, svg("tspan", { class: "al-recorded" }, gradient));
+      text.setAttribute("text-anchor", "middle");
+      text.setAttribute("x", String(x + width / 2));
     }
   }
 

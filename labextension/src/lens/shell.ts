@@ -4,6 +4,7 @@ import { h, setChildren } from "../shared/dom";
 import { setUpRoot } from "../shared/theme";
 import bandStyles from "./bands.css";
 import { Canvas } from "./canvas";
+import chartStyles from "./chart.css";
 import { findingsBand } from "./findings";
 import graphStyles from "./graph.css";
 import { Inspector } from "./inspector";
@@ -14,7 +15,9 @@ import { Panes } from "./panes";
 import { iconButton } from "./parts";
 import { darkColours } from "./picture";
 import { linkEditor } from "./places";
+import { rankPicker } from "./ranks";
 import { searchBox } from "./search";
+import sheetStyles from "./sheets.css";
 import shellStyles from "./shell.css";
 import { pressStepKey, stepBar, stepSwitch } from "./step-bar";
 import type { InspectorTab } from "./tabs";
@@ -28,6 +31,8 @@ export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
     shellStyles,
     bandStyles,
     graphStyles,
+    chartStyles,
+    sheetStyles,
     inspectorStyles,
     tensorStyles,
     darkColours(lens.overview.colours),
@@ -91,7 +96,7 @@ export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
     body,
   );
   lens.page.el.classList.add("al-lens-root");
-  setChildren(lens.page.el, frame, below);
+  setChildren(lens.page.el, rankPicker(lens, frame), frame, below);
   linkEditor(lens);
   void lens.start();
 }

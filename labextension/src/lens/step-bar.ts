@@ -2,7 +2,8 @@
 import { h, setChildren } from "../shared/dom";
 import { counted, formatCount } from "./format";
 import type { Lens } from "./lens";
-import { button, icon, type IconName, prose } from "./parts";
+import { button, icon, type IconName, prose, refill } from "./parts";
+import { stepPicker } from "./step-picker";
 import type { StepCommand, StepView } from "./types";
 
 interface Control {
@@ -48,12 +49,12 @@ export function pressStepKey(lens: Lens, key: string): boolean {
   const control = CONTROLS.find((candidate) => candidate.key === key);
   if (!control || !lens.opening.can_step) return false;
   if (lens.step) run(lens, control);
-  else if (key === "s") void lens.command({ action: "start" });
+  else if (key === "s") void lens.startStepping();
   return true;
 }
 
 export function stepSwitch(lens: Lens): HTMLElement {
-  const toggle = () => (lens.step ? lens.stopStepping() : lens.command({ action: "start" }));
+  const toggle = () => (lens.step ? lens.stopStepping() : lens.startStepping());
   const attributes = { "aria-pressed": false, title: "Step through the backward pass (s)" };
   const el = button([icon("debug"), "Debug"], toggle, attributes);
   lens.on("step", () => el.setAttribute("aria-pressed", String(lens.step !== null)));
@@ -72,12 +73,14 @@ export function stepBar(lens: Lens): HTMLElement {
   const progress = h("progress", { "aria-label": "Nodes run" });
   const count = h("span", { class: "al-step-count" });
   const message = h("div", { class: "al-step-message", role: "status" });
+  const picker = h("span");
+  let picked: number | undefined;
   const clear = button("", () => lens.command({ action: "clear" }), { class: "al-link" });
   const bar = h(
     "div",
     { class: "al-step-bar", role: "group", "aria-label": "Stepper", hidden: true },
     h("div", { class: "al-row" }, buttons, h("span", { class: "al-spacer" }), progress, count),
-    h("div", { class: "al-step-status" }, message, clear),
+    h("div", { class: "al-step-status" }, message, clear, picker),
   );
   const update = () => {
     const { step } = lens;
@@ -94,6 +97,14 @@ export function stepBar(lens: Lens): HTMLElement {
     const question = last?.kind === "backward" && lens.quiz.hides({ sentBy: step.last });
     const told = `${last?.title ?? "A node"} has run.${question ? " What did it send?" : ""}`;
     setChildren(message, secret ? told : prose(step.message));
+    if (picked !== step.training_step) {
+      const steps = lens.overview.kept_steps.map((kept) => kept.step);
+      const shown = (picked = step.training_step);
+      const choices = lens.opening.live ? steps : [shown];
+      void refill(picker, () =>
+        Promise.resolve(stepPicker(choices, shown, (to) => lens.showStep(to))),
+      );
+    }
     clear.hidden = !step.edits.length;
     clear.textContent = `Undo ${counted(step.edits.length, "edit")}`;
     clear.title = step.edits.join("\n");

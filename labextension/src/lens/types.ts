@@ -27,6 +27,12 @@ export type {
   StepDetail,
   StepView,
 } from "../generated/lens.stepping";
+export type {
+  HistoryRow,
+  ParameterLine,
+  ParameterTable,
+  TrainingView,
+} from "../generated/lens.training";
 export type { TensorAddress, TensorPage } from "../generated/lens.values";
 export type {
   FindingFacts,
