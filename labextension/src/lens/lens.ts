@@ -276,9 +276,9 @@ export class Lens {
     let text: string | undefined;
     while (text === undefined) {
       try {
-        text = await layOut(this.page, scene.dot, this.kernel && LAYOUT_SECONDS);
+        text = await layOut(this.page, scene.dot, LAYOUT_SECONDS);
       } catch (error) {
-        if (!this.kernel || (error as Error).name !== "LayoutTimeout") throw error;
+        if ((error as Error).name !== "LayoutTimeout") throw error;
         this.emit("notice", "That view took too long to lay out, so this one shows less.");
         scene = await this.request("lens.fold", { view: this.view, move: { action: "coarsen" } });
       }

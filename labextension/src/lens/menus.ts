@@ -71,7 +71,7 @@ export function viewMenu(lens: Lens): HTMLElement {
         closing("Open all that fit", () => lens.fold({ action: "open-all" })),
         closing("Back to the first view", () => lens.fold({ action: "reset" })),
       ),
-      lens.kernel && section("Shade nodes by", shades),
+      section("Shade nodes by", shades),
       lens.opening.has_values && section("Teaching", quiz),
       detach &&
         section(
