@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 from autograd_lens import ops
-from autograd_lens.api.entry import explore, trace, trace_script
+from autograd_lens.api.entry import explore, trace, trace_script, watch
 from autograd_lens.api.node import Node
 from autograd_lens.api.trace import Trace
 from autograd_lens.errors import LensError
@@ -27,6 +27,7 @@ __all__ = [
     "ops",
     "trace",
     "trace_script",
+    "watch",
 ]
 
 # These need more than torch, which is all that a bare server may have.
