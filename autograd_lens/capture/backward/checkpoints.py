@@ -12,7 +12,8 @@ from autograd_lens.capture.forward.frames import Call
 def changed_since_checkpoint(nodes: Iterable[LiveNode]) -> dict[LiveNode, Value]:
     """The nodes whose checkpoint read a tensor that the traced code then wrote, with that tensor.
 
-    Torch checks no version there: its backward runs the block again on the new numbers.
+    Torch checks no version there: its backward runs the block again on the new numbers. Ask only
+    about nodes that no backward pass has run, because these refuse to be called from now on.
     """
     regions: dict[Call, list[LiveNode]] = {}
     for node in nodes:
@@ -21,7 +22,8 @@ def changed_since_checkpoint(nodes: Iterable[LiveNode]) -> dict[LiveNode, Value]
     found: dict[LiveNode, Value] = {}
     for region, inside in regions.items():
         if changed := _changed_input(region, [node.op for node in inside if node.op]):
-            found.update(dict.fromkeys(inside, changed))
+            for node in inside:
+                found[node] = node.changed_input = changed
     return found
 
 

@@ -43,6 +43,7 @@ class LiveNode:
     __slots__ = (
         "_expected",
         "attributes",
+        "changed_input",
         "edges",
         "grad_fn",
         "id",
@@ -85,6 +86,8 @@ class LiveNode:
         self.spent = False
         """The user's backward went through it without ``retain_graph``."""
         self.spent_at: Location | None = None
+        self.changed_input: Value | None = None
+        """A tensor that its checkpoint read, and that was written before any backward pass."""
         self.is_revisited = False
         """A backward pass came to it after the lens had copied its saved values."""
         self.witness: tuple[Gradients, Gradients] | None = None
@@ -114,6 +117,12 @@ class LiveNode:
             return (
                 f"{self.name} ran under torch.func.vmap, and its saved values exist only there, so "
                 "it cannot be called. Trace the function on one sample, without vmap."
+            )
+        if self.changed_input is not None:
+            return (
+                f"`{self.changed_input.label or 'A tensor'}` was changed in place after a "
+                "checkpoint had read it. backward() would run that block again with the new "
+                "numbers, and give a wrong gradient. Change it after backward(), or change a clone."
             )
         setting = self.op.setting if self.op else None
         if setting is not None and any(map(is_fully_sharded, setting.modules)):
