@@ -236,7 +236,7 @@ def _patch_all() -> None:
         return _report(sys._getframe(1), "as_subclass", as_subclass, as_subclass, args, kwargs)
 
     def transform_grad(outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        def run(*_: Any) -> Any:
+        def run(*_: Any, **__: Any) -> Any:
             return autograd_grad(outputs, inputs, *args, **kwargs)
 
         # Where no result has a graph, torch.func returns zeros and never calls autograd.
