@@ -8,24 +8,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import torch
 
 from autograd_lens.api.node import Node, value_of
 from autograd_lens.api.saving_values import saved_values
-from autograd_lens.api.snapshot_steps import save_pass, stored, why_not_run
+from autograd_lens.api.snapshot_steps import save_passes, stored, why_not_run
 from autograd_lens.api.state import state_of
 from autograd_lens.errors import LensError
+from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.folding import Folding
-from autograd_lens.graph.parameters import parameter_rows
 from autograd_lens.graph.records import Graph, NodeRecord
 from autograd_lens.render.facts import MOST_ROWS, NodeFacts, Overview, Saved, node_facts, overview
 from autograd_lens.render.folding_table import folding_table, search_table
 from autograd_lens.render.forward_values import forward_values
 from autograd_lens.render.packing import TensorStore, is_large, pack, plain
-from autograd_lens.render.scenes import Scene, repetition_series, scene_of, step_series
+from autograd_lens.render.parameter_table import ParameterTable, parameter_table
+from autograd_lens.render.scenes import Scene, repetition_series, scene_of
 from autograd_lens.render.tensor_pages import tensor_info
+from autograd_lens.render.training import training_view
 
 if TYPE_CHECKING:
     from autograd_lens.api.trace import Trace
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 VERSION = 2
 
 _NODES_PER_CHUNK = 250
+_MOST_PARAMETER_LINES = 10_000
 _LARGE_TENSORS_PER_NODE = 4
 """A result, its gradient, and about two saved tensors."""
 
@@ -52,15 +56,15 @@ class Snapshot(TypedDict):
     selected: NodeFacts | None
     has_values: bool
     no_pass: str
-    """Why there is no ``backward_pass``."""
+    """Why there are no ``passes``."""
     nodes_per_chunk: int
     nodes: list[Any]
     folding: Any
     search: Any
     repetitions: Any
     parameters: Any
-    steps: Any
-    backward_pass: Any
+    training: Any
+    passes: Any
     tensors: Any
 
 
@@ -83,10 +87,10 @@ def snapshot(trace: Trace, values: bool) -> Any:
         numbers = ((key, stored(store, tensor)) for key, tensor in tensors)
         return SavedNode(facts=facts, tensors={key: at for key, at in numbers if at is not None})
 
-    backward_pass = None
+    passes = []
     try:
         if not no_pass:
-            backward_pass = save_pass(trace, store if values else None)
+            passes = save_passes(trace, store if values else None)
     except LensError as error:
         no_pass = str(error).rstrip(".")
     starts = range(0, len(graph.nodes), _NODES_PER_CHUNK)
@@ -105,9 +109,9 @@ def snapshot(trace: Trace, values: bool) -> Any:
         folding=pack(folding_table(folding, findings, len(listed), labels)),
         search=pack(search_table(folding)),
         repetitions=pack({name: repetition_series(folding, name) for name in repeats}),
-        parameters=pack(parameter_rows(graph, findings)),
-        steps=pack(step_series(graph)),
-        backward_pass=pack(backward_pass),
+        parameters=pack(_parameter_tables(graph, findings, summary)),
+        training=pack(training_view(graph)),
+        passes=pack(passes),
         tensors=pack(store.slices),
     )
     return plain(contents)
@@ -138,6 +142,18 @@ def _tensors_of(node: Node, record: NodeRecord) -> Iterator[tuple[str, torch.Ten
     for slot in range(min(len(record.outputs), MOST_ROWS)):
         with suppress(LensError):
             yield f"value {slot}", value_of(node, slot)
+
+
+def _parameter_tables(
+    graph: Graph, findings: list[Finding], summary: Overview
+) -> list[ParameterTable]:
+    """For every step that has one or, where that is too much, the kept steps and the last."""
+    steps = graph.training.detailed_steps
+    if len(steps) * summary.parameter_count > _MOST_PARAMETER_LINES:
+        kept = {each.step for each in summary.kept_steps}
+        steps = [step for step in steps if step in kept or step == steps[-1]]
+    tables = [parameter_table(graph, findings, step) for step in steps]
+    return [replace(table, steps=steps) for table in tables or [parameter_table(graph, findings)]]
 
 
 def _count_large_tensors(graph: Graph) -> int:

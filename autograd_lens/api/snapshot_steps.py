@@ -11,9 +11,10 @@ from torch import Tensor
 from autograd_lens.api.state import state_of
 from autograd_lens.api.step_details import StepDetail, step_detail
 from autograd_lens.api.stepper_state import stepper_state
+from autograd_lens.api.steps import step_to_show
 from autograd_lens.backward.ordering import total_of
+from autograd_lens.backward.stepping.history import measured
 from autograd_lens.backward.stepping.records import Arrival, LeafChange
-from autograd_lens.backward.stepping.stepped_pass import measured
 from autograd_lens.errors import LensError, UnavailableError
 from autograd_lens.graph.records import Graph, Summary
 from autograd_lens.graph.sizes import joint_size
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
     from autograd_lens.api.stepper import Stepper
     from autograd_lens.api.trace import Trace
 
-MOST_NODES = 5_000
-MOST_ELEMENTS = 50_000_000
+_MOST_NODES = 5_000
+_MOST_ELEMENTS = 50_000_000
 """The stepper holds the gradients of all edges at once."""
 
 
@@ -53,6 +54,7 @@ class SteppedNode(TypedDict):
 
 
 class SavedPass(TypedDict):
+    step: int
     nodes: list[SteppedNode]
     """In the order in which they run."""
     messages: list[str]
@@ -71,10 +73,10 @@ def why_not_run(trace: Trace, values: bool) -> str:
         return "the trace had been closed or loaded, and had no live tensors"
     if graph.rank is not None:
         return "it comes from a distributed job, where a node may wait for the other ranks"
-    if len(graph.nodes) > MOST_NODES:
-        return f"the graph has over {MOST_NODES:,} nodes"
-    if _gradient_elements(graph) > MOST_ELEMENTS:
-        return f"its gradients have over {MOST_ELEMENTS:,} elements"
+    if len(graph.nodes) > _MOST_NODES:
+        return f"the graph has over {_MOST_NODES:,} nodes"
+    if _gradient_elements(graph) > _MOST_ELEMENTS:
+        return f"its gradients have over {_MOST_ELEMENTS:,} elements"
     boxes = state.analysis.description.boxes
     nodes = (boxes[node.id] for node in graph.nodes if node.kind == "backward")
     if not values and any(node.is_custom for node in nodes):
@@ -82,9 +84,14 @@ def why_not_run(trace: Trace, values: bool) -> str:
     return ""
 
 
-def save_pass(trace: Trace, store: TensorStore | None) -> SavedPass:
-    """With a ``store``, the gradients' values go into it."""
-    stepper, graph = trace.stepper(), state_of(trace).graph
+def save_passes(trace: Trace, store: TensorStore | None) -> list[SavedPass]:
+    """One for each kept step, the stepper's default first. Their values go into the ``store``."""
+    graph, first = state_of(trace).graph, step_to_show(trace, None)
+    steps = dict.fromkeys([first, *(each.step for each in graph.passes if each.roots)])
+    return [_save_pass(trace.stepper(step=step), graph, step, store) for step in steps]
+
+
+def _save_pass(stepper: Stepper, graph: Graph, step: int, store: TensorStore | None) -> SavedPass:
     problems, _ = _walk(stepper, lambda: stepper.run(until="problem"))
     stepper.reset()
     opening = stepper.message
@@ -92,6 +99,7 @@ def save_pass(trace: Trace, store: TensorStore | None) -> SavedPass:
     order = [node.id for node in stepper_state(stepper).stepped.order]
     positions = {node: position for position, node in enumerate(order, 1)}
     return SavedPass(
+        step=step,
         nodes=[_stepped_node(stepper, graph, node, positions, store) for node in order],
         messages=[opening, *(message for _, message in steps)],
         failure=failure,

@@ -6,10 +6,11 @@ from typing import TypedDict
 
 from autograd_lens.api.snapshot import SavedNode, Snapshot
 from autograd_lens.api.snapshot_steps import SavedPass
-from autograd_lens.graph.parameters import ParameterRow
 from autograd_lens.render.folding_table import FoldingTable, SearchTable
+from autograd_lens.render.parameter_table import ParameterTable
 from autograd_lens.render.scenes import Series
 from autograd_lens.render.tensor_pages import TensorPage
+from autograd_lens.render.training import TrainingView
 
 
 class PackedParts(TypedDict):
@@ -18,9 +19,9 @@ class PackedParts(TypedDict):
     folding: FoldingTable
     search: SearchTable
     repetitions: dict[str, Series]
-    parameters: list[ParameterRow]
-    steps: list[Series]
-    backward_pass: SavedPass | None
+    parameters: list[ParameterTable]
+    training: TrainingView
+    passes: list[SavedPass]
     tensors: list[list[TensorPage]]
 
 

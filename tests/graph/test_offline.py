@@ -138,7 +138,13 @@ def test_a_transformer_in_a_training_loop(driver):
             (model(torch.randn(1, 2, 4)).square().sum() * scale.exp().long()).backward()
     lenses = Lenses(t, values=True)
     assert len(lenses.ask("search", text="MultiheadAttention")) >= 6
-    wander(lenses, random.Random(0), 60)
+    wander(lenses, random.Random(0), 40)
+    lenses.ask("training")
+    for step in (None, 0, 1, 7):
+        lenses.ask("parameter_table", step=step)
+    for step in (None, 1):
+        lenses.ask("step", command={"action": "start", "step": step})
+        lenses.ask("step", command={"action": "over"})
     lenses.assert_alike(driver, ignore=["saved", "tabs"])
 
 
@@ -194,7 +200,7 @@ def test_stepping_gives_the_same_views_and_numbers(driver, make):
     # A leaf's row shows no difference until all of its gradients have arrived.
     for leaf in (row for reply in lenses.replies if isinstance(reply, list) for row in reply):
         final = next(
-            row for row in lenses.saved["backward_pass"]["leaves"] if row["node"] == leaf["node"]
+            row for row in lenses.saved["passes"][0]["leaves"] if row["node"] == leaf["node"]
         )
         if not leaf["complete"]:
             leaf |= {"difference": final["difference"], "changed": final["changed"]}

@@ -5,6 +5,7 @@ import { type Overlay, toDot } from "./dot";
 import { Folding } from "./folding";
 import { Parts } from "./packing";
 import { findMatches } from "./search";
+import { greatest } from "./sizes";
 import { Stepper } from "./stepping";
 import type { Snapshot } from "./types";
 
@@ -33,8 +34,8 @@ export function openSnapshot(snapshot: Snapshot): SavedLens {
       "lens.search": async ({ text }) => findMatches(await parts.get("search"), text),
       "lens.members": ({ box }) => session.members(box),
       "lens.repetitions": async ({ group }) => (await parts.get("repetitions"))[group],
-      "lens.parameters": () => parts.get("parameters"),
-      "lens.steps": () => parts.get("steps"),
+      "lens.parameter_table": ({ step }) => session.parameterTable(step),
+      "lens.training": () => parts.get("training"),
       "lens.step": ({ command }) => session.step(command),
       "lens.stop_stepping": () => null,
       "lens.step_detail": ({ node }) => session.stepping().detail(node),
@@ -81,6 +82,13 @@ class Session {
       .map(({ node, name, detail }) => ({ node, name, detail }));
   }
 
+  /** That of the nearest step; by default, of the last. */
+  async parameterTable(wanted?: number | null) {
+    const tables = await this.parts.get("parameters");
+    if (wanted == null) return tables[tables.length - 1];
+    return greatest(tables, ({ step }) => [-Math.abs((step ?? 0) - wanted)]);
+  }
+
   stepping(): Stepper {
     if (!this.stepper) throw new Error("Stepping has ended. Switch it on again.");
     return this.stepper;
@@ -88,7 +96,8 @@ class Session {
 
   async step(command: StepCommand): Promise<StepView> {
     if (command.action === "start") {
-      const pass = await this.parts.get("backward_pass");
+      const passes = await this.parts.get("passes");
+      const pass = passes.find(({ step }) => step === command.step) ?? passes.at(0);
       if (!pass)
         throw new Error(`This file has no pass to step through: ${this.snapshot.no_pass}.`);
       this.stepper = new Stepper(pass);

@@ -42,7 +42,7 @@ export class Stepper {
       const ranks = [next, ...view.nodesOf(view.homes[next])].map((id) => this.ranks.get(id) ?? -1);
       this.goTo(Math.max(...ranks) + 1);
     }
-    if (!["step", "back", "run-to", "problem"].includes(action ?? "")) return undefined;
+    if (!["start", "step", "back", "run-to", "problem"].includes(action ?? "")) return undefined;
     return this.nodeAt(Math.max(this.position - 1, 0)) ?? undefined;
   }
 
@@ -50,6 +50,7 @@ export class Stepper {
     const { position, pass } = this;
     const [last, next] = [this.nodeAt(position - 1), this.nodeAt(position)];
     return {
+      training_step: pass.step,
       position,
       total: pass.nodes.length,
       message: this.stop ?? pass.messages[position],

@@ -9,6 +9,7 @@ import type {
   Scene,
   Series,
 } from "../lens/types";
+import type { Result } from "../shared/protocol";
 import type { SavedLens } from "./requests";
 
 const MOST_MATCHES = 50;
@@ -46,6 +47,7 @@ export function openVersion1(snapshot: SnapshotVersion1): SavedLens {
     if (found.length || links.length === total) return found.slice(0, MOST_MATCHES);
     throw new Error(`No match in the ${links.length} of ${total} nodes that this file holds.`);
   };
+  const lines = snapshot.parameters.map((leaf) => ({ name: leaf.name, module: "", in_step: null, leaf }));
   const abilities = { live: false, can_step: false, has_values: false, backend: "" };
   return {
     opening: { overview, scene: sceneOf(snapshot, 0), selected, ...abilities },
@@ -57,8 +59,8 @@ export function openVersion1(snapshot: SnapshotVersion1): SavedLens {
       "lens.members": ({ box }) =>
         held(snapshot.members[box]).flatMap((id) => nodes[id]?.link ?? []),
       "lens.repetitions": ({ group }) => held(snapshot.series[group]),
-      "lens.parameters": () => snapshot.parameters,
-      "lens.steps": () => snapshot.steps,
+      "lens.parameter_table": () => ({ step: null, steps: [], lines }),
+      "lens.training": () => trainingOf(snapshot),
     },
   };
 }
@@ -79,7 +81,18 @@ function upgraded(old: SnapshotVersion1["overview"]): Overview {
     checks: [],
     can_verify: false,
   };
-  return { ...old, findings, verdict, has_times: true };
+  return { ...old, findings, verdict, kept_steps: [], has_times: true };
+}
+
+/** That release plotted each backward call by itself. This is the first. */
+function trainingOf({ steps, overview }: SnapshotVersion1): Result<"lens.training"> {
+  const { title, points } = steps.at(0) ?? { title: "backward", points: [] };
+  const history = points.map(({ index, norm, state }) => {
+    const grad_norm = state === "non-finite" ? NaN : norm;
+    return { step: index, loss: null, grad_norm, kept: false, fault: "" };
+  });
+  const gradient_title = `Gradient norm of ${title}`;
+  return { step_count: overview.step_count, history, gradient_title, columns: [], modules: [] };
 }
 
 function held<Value>(value: Value | null | undefined): Value {
