@@ -10,6 +10,7 @@ from torch import Tensor
 
 from autograd_lens.api.state import state_of
 from autograd_lens.api.step_details import StepDetail, step_detail
+from autograd_lens.api.stepper import Stepper
 from autograd_lens.api.stepper_state import stepper_state
 from autograd_lens.api.steps import step_to_show
 from autograd_lens.backward.ordering import total_of
@@ -23,7 +24,6 @@ from autograd_lens.render.facts import MOST_ROWS
 from autograd_lens.render.packing import TensorStore
 
 if TYPE_CHECKING:
-    from autograd_lens.api.stepper import Stepper
     from autograd_lens.api.trace import Trace
 
 _MOST_NODES = 5_000
@@ -88,7 +88,7 @@ def save_passes(trace: Trace, store: TensorStore | None) -> list[SavedPass]:
     """One for each kept step, the stepper's default first. Their values go into the ``store``."""
     graph, first = state_of(trace).graph, step_to_show(trace, None)
     steps = dict.fromkeys([first, *(each.step for each in graph.passes if each.roots)])
-    return [_save_pass(trace.stepper(step=step), graph, step, store) for step in steps]
+    return [_save_pass(Stepper(trace, step=step), graph, step, store) for step in steps]
 
 
 def _save_pass(stepper: Stepper, graph: Graph, step: int, store: TensorStore | None) -> SavedPass:

@@ -47,7 +47,12 @@ export function openVersion1(snapshot: SnapshotVersion1): SavedLens {
     if (found.length || links.length === total) return found.slice(0, MOST_MATCHES);
     throw new Error(`No match in the ${links.length} of ${total} nodes that this file holds.`);
   };
-  const lines = snapshot.parameters.map((leaf) => ({ name: leaf.name, module: "", in_step: null, leaf }));
+  const lines = snapshot.parameters.map((leaf) => ({
+    name: leaf.name,
+    module: "",
+    in_step: null,
+    leaf,
+  }));
   const abilities = { live: false, can_step: false, has_values: false, backend: "" };
   return {
     opening: { overview, scene: sceneOf(snapshot, 0), selected, ...abilities },
@@ -89,7 +94,7 @@ function trainingOf({ steps, overview }: SnapshotVersion1): Result<"lens.trainin
   const { title, points } = steps.at(0) ?? { title: "backward", points: [] };
   const history = points.map(({ index, norm, state }) => {
     const grad_norm = state === "non-finite" ? NaN : norm;
-    return { step: index, loss: null, grad_norm, kept: false, fault: "" };
+    return { step: index, loss: null, grad_norm, kept: false, fault: "" as const };
   });
   const gradient_title = `Gradient norm of ${title}`;
   return { step_count: overview.step_count, history, gradient_title, columns: [], modules: [] };
