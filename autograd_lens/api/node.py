@@ -11,7 +11,7 @@ from autograd_lens.api.state import state_of
 from autograd_lens.backward.calling.call import Tensors, call_node, ones_for
 from autograd_lens.backward.calling.contents import saved_contents
 from autograd_lens.backward.replay import gradients_of
-from autograd_lens.backward.scratch import value_then
+from autograd_lens.backward.scratch import neutral_modes, value_then
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.forward.flow import Op
 from autograd_lens.capture.interrupts import InterruptGuard
@@ -177,12 +177,12 @@ def value_of(node: Node, slot: int = 0) -> Tensor:
     """A copy of one forward result."""
     box = _box_of(node)
     value = (dict(enumerate(box.outputs)) if isinstance(box, Op) else box.values or {}).get(slot)
-    if value is None:
-        raise UnavailableError(
-            f"The lens did not see the result of {node.name}: it was made inside one of "
-            "torch's functions, or outside the trace."
-        )
-    return value_then(value).clone()
+    if value is not None:
+        return value_then(value).clone()
+    from autograd_lens.backward.checking.forwards import inner_result
+
+    with neutral_modes(grad=False):
+        return inner_result(live_node_of(node), slot)
 
 
 def _box_of(node: Node) -> LiveNode | Op:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from autograd_lens.backward.comparing import has_fingerprint
 from autograd_lens.backward.threads import exclusive_access
+from autograd_lens.capture.collectives import collectives_refused
 from autograd_lens.capture.forward.flow import Setting, Value, module_state, version_of
 from autograd_lens.capture.forward.operations import random_state
 from autograd_lens.capture.interrupts import InterruptGuard
@@ -39,7 +40,7 @@ def random_state_restored(
     devices: Iterable[torch.device], start: dict[torch.device, Tensor] | None = None
 ) -> Iterator[None]:
     """Every generator is put back afterwards. Raises while another thread may be using them."""
-    with InterruptGuard(), exclusive_access():
+    with InterruptGuard(), exclusive_access(), collectives_refused():
         numpy_random = sys.modules.get("numpy.random")
         numpy_state = numpy_random.get_state(legacy=False) if numpy_random else None
         python_state, states = random.getstate(), random_state({*devices, *(start or ())})

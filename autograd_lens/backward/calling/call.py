@@ -28,6 +28,7 @@ from autograd_lens.capture.backward.nodes import (
     gradient_edge,
     walk,
 )
+from autograd_lens.capture.collectives import collectives_refused
 from autograd_lens.capture.forward.flow import version_of
 from autograd_lens.capture.forward.operations import tensors_in
 from autograd_lens.errors import LensError, UnavailableError
@@ -81,6 +82,8 @@ def run_node(
     """
     if node.is_leaf:
         return Outcome((), [])  # All that a leaf's node does is write `.grad`.
+    if node.only_signals:
+        return Outcome(tuple(gradients), [])  # Its real backward would start communication.
     if node.side_edges and create_graph:
         raise UnavailableError(
             f"{node.name} runs a backward pass of its own, which torch cannot differentiate. "
@@ -89,6 +92,7 @@ def run_node(
     try:
         with (
             neutral_modes(grad=create_graph),
+            collectives_refused(),
             prepared(node, create_graph) as grad_fn,
             observer or nullcontext(),
         ):

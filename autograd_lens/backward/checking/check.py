@@ -43,6 +43,8 @@ def check_node(live: LiveNode, slots: Collection[int] = ()) -> Check:
     """
     if live.is_leaf:
         return Check("unavailable", "A leaf computes nothing, so there is nothing to check.")
+    if live.only_signals:
+        return Check("unavailable", "This node passes its gradients on, and computes nothing.")
     reason = f"The lens cannot tell which operator made {live.name}, so it cannot run it again."
     with neutral_modes(grad=False):
         try:

@@ -87,6 +87,26 @@ def _recorded(live: LiveNode) -> Iterator[Forward]:
             yield _of_operator(call, convert)
 
 
+def inner_result(live: LiveNode, slot: int) -> Tensor:
+    """The result of a node that one of torch's functions made on its way, by running that again."""
+    op = live.op
+    if op is not None and can_rerun(op) and not op.is_function:
+        for call in _operator_calls(live, op):
+            if call.follows_a_draw and not (op.setting and op.setting.random_state):
+                break
+            forward = _of_operator(call, lambda tensor: tensor)
+            with torch.enable_grad():
+                results = forward.function([each.requires_grad_() for each in forward.inputs])
+            for result in results:
+                is_own = result.grad_fn is not None and result.grad_fn.name() == live.grad_fn.name()
+                if is_own and result.output_nr == slot:
+                    return result.detach()
+    raise UnavailableError(
+        f"The lens did not see the result of {live.name} and cannot compute it again: it was made "
+        "outside the trace, by a backward pass, or after a random draw inside one of torch's calls."
+    )
+
+
 def _operator_calls(live: LiveNode, op: Op) -> Iterator[ForwardCall]:
     """The operators inside ``op`` that may have made the node."""
     with ForwardLog(copies=True) as log:
