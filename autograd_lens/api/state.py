@@ -8,6 +8,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from autograd_lens.api.analysis import Analysis
+from autograd_lens.capture.interrupts import InterruptGuard
 from autograd_lens.capture.options import Options
 from autograd_lens.capture.recording import Recording
 from autograd_lens.capture.session import Session
@@ -58,12 +59,18 @@ class TraceState:
             raise ArgumentError("A Trace records one block. Call al.trace() again for another.")
         opener = caller if self._variables is None else None
         self.stage = Running(Session(opener, self.options), opener)
-        self.stage.session.start()
+        try:
+            self.stage.session.start()
+        except BaseException:  # Ctrl-C, which the start held back until it was done.
+            self.stage.session.stop()
+            self.stage = None
+            raise
 
+    @InterruptGuard()
     def stop(self, error: BaseException | None) -> None:
         assert isinstance(self.stage, Running)
+        self.stage.session.stop()
         session, opener, self.stage = self.stage.session, self.stage.opener, None
-        session.stop()
         variables = self._variables or {}
         if opener is not None:
             own = dict(opener.f_locals)

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from autograd_lens.api.analysis import Analysis
 from autograd_lens.api.node import Node
-from autograd_lens.api.state import Results, TraceState
+from autograd_lens.api.state import Results, Running, TraceState
 from autograd_lens.capture.forward.tracebacks import strip_lens_frames
 from autograd_lens.capture.options import Options
 from autograd_lens.capture.recording import Recording
+from autograd_lens.capture.unskippable_exit import UnskippableExit
 from autograd_lens.diagnose import reach
 from autograd_lens.errors import ArgumentError, NotFoundError
 from autograd_lens.graph.findings import Finding
@@ -49,7 +50,7 @@ class Trace:
         self._state.start(sys._getframe(1))
         return self
 
-    def __exit__(
+    def _end(
         self,
         kind: type[BaseException] | None,
         error: BaseException | None,
@@ -59,6 +60,8 @@ class Trace:
         self.error = error
         if error is not None:
             strip_lens_frames(error)
+
+    __exit__ = UnskippableExit(_end, lambda trace: isinstance(trace._state.stage, Running))
 
     @property
     def nodes(self) -> list[Node]:
