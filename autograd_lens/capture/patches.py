@@ -21,6 +21,8 @@ from autograd_lens.capture.backward.custom_functions import set_materialize_grad
 from autograd_lens.capture.forward.compiled import (
     end_compiled_call,
     forced_eager,
+    is_forced_eager,
+    is_torchs_own,
     watch_compiled_calls,
 )
 from autograd_lens.capture.forward.function_calls import watch_function_calls
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
 
 _FAST_PATH_MODULES = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 _EAGER_NOTE = (
-    'Code under torch.compile ran uncompiled, as compiled="eager" asks. '
+    "Code under torch.compile ran uncompiled, as was asked. "
     "Its numbers may differ from those of a compiled run."
 )
 _MISSING = object()
@@ -157,7 +159,8 @@ def put_on_stack(removed: list[tuple[int, Any]]) -> None:
 def _stand_aside(frame: FrameType) -> ExitStack:
     """Leave torch as it is without the lens, for the length of one compiled call."""
     recordings = [listener.recording for listener in _listeners()]
-    if any(each.options.compiled == "eager" for each in recordings):
+    is_asked = any(each.options.compiled == "eager" for each in recordings)
+    if is_forced_eager() or (is_asked and not is_torchs_own(frame)):
         for each in recordings:
             each.note(_EAGER_NOTE)
         return forced_eager()

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._C._functorch import (
+    TransformType,
+    get_interpreter_stack,
     get_unwrapped,
     is_batchedtensor,
     is_functionaltensor,
@@ -44,6 +46,10 @@ def tracked_layer(tensor: Tensor) -> Tensor:
     while is_batchedtensor(tensor) or (is_gradtrackingtensor(tensor) and not tensor.requires_grad):
         tensor = get_unwrapped(tensor)
     return tensor
+
+
+def in_vmap() -> bool:
+    return any(each.key() == TransformType.Vmap for each in get_interpreter_stack() or ())
 
 
 def is_batched(tensor: Tensor) -> bool:

@@ -329,12 +329,13 @@ def per_sample_gradients(model, batch):
     ],
     ids=["vmap of grad", "jacrev", "hessian", "jvp"],
 )
-def test_function_transforms_run_unchanged_and_are_reported(transform):
+def test_function_transforms_run_unchanged_and_are_recorded(transform):
     trace = traced_unchanged(
         lambda: transform(nn.Sequential(nn.Linear(4, 3), nn.Tanh()), torch.randn(5, 4))
     )
     assert alarms(trace) == []
-    assert "torch.func" in notes(trace)
+    assert "fault in the lens" not in notes(trace)
+    assert all(node.location for node in trace.nodes)
 
 
 def test_gradients_flow_out_of_a_transform():
@@ -344,7 +345,10 @@ def test_gradients_flow_out_of_a_transform():
 
     trace = traced_unchanged(program)
     assert alarms(trace) == []
-    assert declined_calls(trace.nodes) == []
+    last = len(trace._graph.passes) - 1
+    outer = [node for node in trace.nodes if node._record.backward_pass == last]
+    assert len(outer) > 5
+    assert declined_calls(outer) == []
 
 
 def test_a_parameter_used_inside_and_outside_a_checkpoint_shows_its_whole_gradient():

@@ -17,6 +17,7 @@ from autograd_lens.capture.backward.saved import CopyCache, settle
 from autograd_lens.capture.bulk import with_progress
 from autograd_lens.capture.forward.flow import Op, Value, version_of
 from autograd_lens.capture.keeping import MIB, Budget, Kept, dispatch_hidden
+from autograd_lens.capture.wrappers import in_vmap
 from autograd_lens.graph.records import Location, PassKind
 
 _REARRANGEMENTS = frozenset(
@@ -48,6 +49,8 @@ class Pass:
     """On an accelerator this is only the time of the launch. See ``runs_on_cpu``."""
     error: BaseException | None = None
     create_graph: bool = False
+    under_vmap: bool = False
+    """Its gradients are measured over all samples together, and cannot be computed again."""
     guessed: bool = False
     """The lens chose the roots itself, and nothing says that they are a loss."""
     step: int = 0
@@ -72,6 +75,7 @@ class Watch:
         self.retains = frees and all(node.is_retainable for node in watched.nodes)
         """Whether the graph must be retained although the user asked to free it."""
         self._pass = watched
+        watched.under_vmap = in_vmap()
         self._frees = frees
         self._budget = Budget(large=8 * MIB)
         self._copies: CopyCache = {}

@@ -6,6 +6,7 @@ place it would compile the user's code again, and parts of the lens with it.
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -16,9 +17,14 @@ from typing import Any
 
 import torch
 
+from autograd_lens.capture.forward.sources import TORCH_FOLDER
 from autograd_lens.capture.interrupts import Uninterrupted
 
 _EVAL_FRAME = "torch._dynamo.eval_frame"
+_OPERATOR_FOLDERS = (
+    TORCH_FOLDER + "_higher_order_ops",
+    os.path.join(TORCH_FOLDER, "nn", "attention"),
+)
 OnEntry = Callable[[FrameType], ExitStack]
 
 
@@ -65,11 +71,10 @@ def _patch_dynamo(undo: ExitStack, on_entry: OnEntry) -> None:
         frame = sys._getframe(1)
         if frame is _regions.frame:
             end_compiled_call()
-        # Under the stance "force_eager" there is no callback, and nothing to stand aside for.
-        elif _regions.frame is None and callback is not None and _is_entering(frame):
+        elif _regions.frame is None and _is_entering(frame):
             with Uninterrupted():
                 _regions.frame, _regions.exit = frame, on_entry(frame)
-            callback = None if module._stance.stance == "force_eager" else callback
+            callback = None if is_forced_eager() else callback
         return original(callback)
 
     undo.callback(setattr, module, "_maybe_set_eval_frame", original)
@@ -81,6 +86,16 @@ def end_compiled_call() -> None:
     ending, _regions.frame, _regions.exit = _regions.exit, None, None
     if ending is not None:
         ending.close()
+
+
+def is_forced_eager() -> bool:
+    return sys.modules[_EVAL_FRAME]._stance.stance == "force_eager"
+
+
+def is_torchs_own(wrapper: FrameType) -> bool:
+    """``torch.cond`` and its kin compile their branches, and cannot do without."""
+    caller = wrapper.f_back
+    return caller is not None and caller.f_code.co_filename.startswith(_OPERATOR_FOLDERS)
 
 
 def forced_eager() -> ExitStack:
