@@ -1,0 +1,1 @@
+"""Aligns two recorded steps, and finds the first place where they differ."""

@@ -1,0 +1,221 @@
+"""Finds an origin in the recorded gradients.
+
+A tensor's gradient is the sum over its uses, so only those of paired tensors can be compared.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+
+from autograd_lens.comparison.distance import Distance, distance, is_noise, norm_of, rounding
+from autograd_lens.comparison.origins import origin_in
+from autograd_lens.comparison.precision import lost_gradient
+from autograd_lens.comparison.record import GAIN, TRUSTED_GAIN, Record, error_of, spread
+from autograd_lens.comparison.regions import Region
+from autograd_lens.comparison.run import SIDES, Pair
+
+Place = Pair | Region
+"""A paired tensor, or a region's weights that have no partners."""
+
+_UNDECIDED = (
+    "The forward passes differ, so the recorded gradients cannot show every difference of the "
+    "backward{where}. Remove that difference, and compare again."
+)
+_FROM_THE_LOSS = (
+    "The gradients differ from the loss on. The cause is in the forward pass, the weights or the "
+    "inputs, none of which could be compared."
+)
+
+
+class GradientSearch:
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._regions, self._runs, self._judgement = record.regions, record.runs, record.judgement
+
+    def run(self) -> None:
+        judgement = self._judgement
+        untried = [it for it in self._regions.in_order if not self._record.is_equal_code(it)]
+        for region in untried:
+            if region not in judgement.guilty and (gap := self._own_change(region)):
+                judgement.blame(region, origin_in(self._regions, region, "backward", gap))
+        if not judgement.forward and all(each.kind == "frozen" for each in judgement.conditions):
+            self._find_jump()
+        elif untried or not all(run.is_live for run in self._runs):
+            where = " where a region could not be run again" * all(it.is_live for it in self._runs)
+            judgement.limits.append(_UNDECIDED.format(where=where))
+
+    def _own_change(self, region: Region) -> Distance | None:
+        """What one run shows by itself: a cut, or inserted calls that change the gradient."""
+        for side, run in enumerate(self._runs):
+            other = self._runs[1 - side]
+            if not any(map(run.cuts, region.calls[side])):
+                continue
+            if any(map(other.cuts, region.calls[1 - side])):
+                break
+            for pair in region.outputs:
+                arrived = other.gradient(pair[1 - side]).digest
+                if (
+                    arrived
+                    and (norm := norm_of(arrived))
+                    and not run.tensors[pair[side]].requires_grad
+                ):
+                    gap = Distance(norm, *((norm, 0.0) if side else (0.0, norm)), is_exact=True)
+                    later = self._gradients_after(self._regions.users.get(pair, []))
+                    eps = self._record.eps
+                    return None if is_noise(gap, _largest(later), (eps, eps)) else gap
+        return self._inserted_change(region)
+
+    def _inserted_change(self, region: Region) -> Distance | None:
+        inserted = self._record.insertion(region)
+        if inserted is None or region.outputs[0] in self._judgement.passing:
+            return None
+        side, given, made = inserted
+        run, calls = self._runs[side], set(region.calls[side])
+        inner = {given, *(each for call in calls for each in run.calls[call].outputs)} - {made}
+        if not all(calls.issuperset(run.users.get(each, ())) for each in inner):
+            return None  # Other uses add to the gradient.
+        if (
+            not run.tensors[given].requires_grad
+            or run.tensors[given].shape != run.tensors[made].shape
+        ):
+            return None
+        both = run.gradient(made), run.gradient(given)
+        gap = distance(*both if side else both[::-1])
+        allowed = GAIN * rounding(self._record.eps_in(region), region.size)
+        return (
+            gap if gap and gap.error > allowed and self._lasts(region.inputs[0], allowed) else None
+        )
+
+    def _find_jump(self) -> None:
+        """Stops at the first, behind which every gradient differs."""
+        regions, judgement = self._regions, self._judgement
+        latest = max((each.position for each in judgement.backward), default=(-1, -1))
+        forward_agrees = all(run.flow.has_values for run in self._runs)
+        for place, users in self._places():
+            if isinstance(place, Region):
+                gap = self._own_gradients(place)
+            else:
+                gap = self._record.gradients(place)
+            is_explained = judgement.guilty.intersection(users)
+            if gap is None or is_explained or max(each.position for each in users) < latest:
+                continue
+            later = self._gradients_after(users) if gap.error > rounding(0) else []
+            if later and is_noise(gap, _largest(later), (self._runs[0].eps, self._runs[1].eps)):
+                continue
+            suspects = [each for each in users if not self._record.is_trusted(each)]
+            if later and not suspects and not judgement.backward and isinstance(place, tuple):
+                lost = lost_gradient(regions, place, gap)
+                if lost and self._lasts(place, 0.1):
+                    judgement.blame(users[0], lost)
+                    return
+            allowed = self._allowed(suspects or users, later, bool(suspects)) if later else math.inf
+            if gap.error <= allowed:
+                forward_agrees = forward_agrees or self._shows_forward(place, gap)
+            elif isinstance(place, Region) or self._lasts(place, min(allowed, gap.error / 4)):
+                region = min(suspects or users, key=lambda each: each.is_paired)
+                if forward_agrees or not region.is_paired:
+                    judgement.blame(region, origin_in(regions, region, "backward", gap))
+                else:
+                    judgement.unexplained = _FROM_THE_LOSS
+                return
+
+    def _places(self) -> list[tuple[Place, list[Region]]]:
+        """Each with the regions that send it a gradient, in the order of the backward pass."""
+        regions, (a, b) = self._regions, self._runs
+        places: list[tuple[Place, list[Region]]] = [
+            (pair, users)
+            for pair, users in regions.users.items()
+            if regions.is_pair(pair) and pair not in self._judgement.passing
+            # A tensor that needs a gradient on one side only has its cause further up.
+            if a.tensors[pair[0]].requires_grad and b.tensors[pair[1]].requires_grad
+        ]
+        untried = (each for each in regions.in_order if each not in self._judgement.tried)
+        places += [(each, [each]) for each in untried if any(each.own)]
+        return sorted(places, key=lambda each: min(it.position for it in each[1]), reverse=True)
+
+    def _shows_forward(self, place: Place, gap: Distance) -> bool:
+        """A constant gradient, such as that of a mean, says nothing about the forward values."""
+        known = None if isinstance(place, Region) else self._runs[1].gradient(place[1]).summary
+        if known is None or gap.error > rounding(self._record.eps, self._runs[1].depth):
+            return False
+        return known.norm > 1.001 * abs(known.mean) * math.sqrt(known.count)
+
+    def _gradients_after(self, users: Iterable[Region]) -> list[Distance]:
+        """Of the nearest paired tensors downstream. Empty if any of them is unknown."""
+        regions, found = self._regions, []
+        waiting = [each for user in users for each in user.outputs]
+        seen = set(waiting)
+        while waiting:
+            pair = waiting.pop()
+            is_paired = regions.is_pair(pair) and pair not in self._judgement.passing
+            if is_paired or pair in regions.alignment.losses:
+                found.append(self._record.gradients(pair))
+                continue
+            later = {it for user in regions.users.get(pair, ()) for it in user.outputs} - seen
+            seen |= later
+            waiting += later
+        known = [each for each in found if each is not None]
+        return known if len(known) == len(found) else []
+
+    def _allowed(self, users: list[Region], later: list[Distance], is_suspect: bool) -> float:
+        record, faint = self._record, 1e-3 * _largest(later)
+        before = max(each.error for each in later if max(each.norm_a, each.norm_b) >= faint)
+        size, eps = max(each.size for each in users), max(map(record.eps_in, users))
+        values = [record.values(each) for user in users for each in user.inputs]
+        moved = max((record.eps if each is None else each.error for each in values), default=0.0)
+        # Rounding moves a share of a rectifier's inputs across zero, each with its whole gradient.
+        flips = math.sqrt(max(moved, eps)) if moved or size > 1 else 0.0
+        cuts = [{any(map(self._runs[s].cuts, it.calls[s])) for s in SIDES} for it in users]
+        if is_suspect and {True, False} in cuts:
+            return rounding(eps, size) + 2 * before  # One side has a reason to differ.
+        if is_suspect:
+            return rounding(eps, size) + GAIN * before + (2 if eps > 1e-4 else 10) * flips
+        return 16 * rounding(eps, size) + TRUSTED_GAIN * before + 100 * flips
+
+    def _lasts(self, start: Pair, healed: float) -> bool:
+        """Whether it reaches a leaf, unlike the halved gradient of a result made twice."""
+        regions = self._regions
+
+        def onward(pair: Pair) -> list[Pair]:
+            return regions.maker[pair].inputs if pair in regions.maker else []
+
+        def is_end(pair: Pair) -> bool:
+            if pair in regions.maker and any(regions.maker[pair].own):
+                return error_of(self._own_gradients(regions.maker[pair])) > healed
+            return regions.is_pair(pair) and self._runs[1].tensors[pair[1]].is_leaf
+
+        def differs(pair: Pair) -> bool:
+            gap = self._record.gradients(pair) if regions.is_pair(pair) else None
+            return gap is None or gap.error > healed
+
+        return spread(start, onward, differs, is_end) is None
+
+    def _own_gradients(self, region: Region) -> Distance | None:
+        """Weights without partners must get as much in all, over the regions that share them."""
+        keys = [(side, tensor) for side in SIDES for tensor in region.own[side]]
+        group = {region, *(each for key in keys for each in self._owners.get(key, ()))}
+        norms = []
+        for side, run in enumerate(self._runs):
+            tensors = {tensor for each in group for tensor in each.own[side]}
+            digests = [run.gradient(each).digest for each in tensors]
+            if None in digests:
+                return None
+            norms.append(math.hypot(*(norm_of(each) for each in digests if each)))
+        return Distance(abs(norms[0] - norms[1]), norms[0], norms[1])
+
+    @cached_property
+    def _owners(self) -> dict[tuple[int, int], list[Region]]:
+        """By side and weight. The three projections of an attention share a fused one."""
+        found: dict[tuple[int, int], list[Region]] = {}
+        for region in self._regions.in_order:
+            for side, run in enumerate(self._runs):
+                for tensor in region.own[side]:
+                    if run.tensors[tensor].requires_grad:
+                        found.setdefault((side, tensor), []).append(region)
+        return found
+
+
+def _largest(gaps: list[Distance]) -> float:
+    return max((max(each.norm_a, each.norm_b) for each in gaps), default=0.0)

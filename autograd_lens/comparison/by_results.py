@@ -1,0 +1,112 @@
+"""Finds origins in the recorded results of the forward pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from autograd_lens.comparison.conditions import UnpairedSources, different_draws
+from autograd_lens.comparison.distance import Distance, Numbers, distance, eps_of, rounding
+from autograd_lens.comparison.origins import Results, origin_in
+from autograd_lens.comparison.precision import overflow
+from autograd_lens.comparison.record import GAIN, TRUSTED_GAIN, Record, error_of, spread
+from autograd_lens.comparison.regions import Region
+from autograd_lens.comparison.run import Pair
+from autograd_lens.operators import operator_named
+
+_HEALED = 0.05
+"""A difference that a later call makes up for shrinks to this share. A diluted one shrinks less."""
+
+
+def search_results(record: Record, unpaired: UnpairedSources) -> None:
+    regions, judgement, b = record.regions, record.judgement, record.runs[1]
+
+    def recorded(side: int, tensor: int) -> Numbers:
+        return record.runs[side].value(tensor)
+
+    for region in regions.in_order:
+        jump = None if region in judgement.guilty else _jump(record, region)
+        if jump is None:
+            continue
+        pair, gap, before, allowed = jump
+        drawn = [b.calls[each] for each in region.calls[1] if b.calls[each].draws]
+        is_trusted = record.is_trusted(region)
+        if drawn and record.is_equal_code(region):
+            judgement.note(different_draws(drawn[0]))
+        elif is_trusted and (origin := overflow(regions, region, pair)):
+            judgement.blame(region, origin)
+        elif is_trusted and gap.error <= TRUSTED_GAIN * (before + record.eps_in(region)):
+            continue
+        elif condition := unpaired.behind(region):
+            judgement.note(condition)
+        elif _lasts(record, pair, min(allowed, _HEALED * gap.error)):
+            results = Results(recorded, record.eps_in(region))
+            judgement.blame(region, origin_in(regions, region, "forward", gap, results))
+
+
+def _jump(record: Record, region: Region) -> tuple[Pair, Distance, float, float] | None:
+    """A result that differs by more than its inputs explain, their error, and what was allowed."""
+    regions = record.regions
+    outputs = [
+        each
+        for each in region.outputs
+        if each in regions.users or each in regions.alignment.losses
+        if each not in record.judgement.passing
+    ]
+    pair = max(outputs, key=lambda each: error_of(record.values(each)), default=None)
+    gap = record.values(pair) if pair else None
+    if pair is None or gap is None or gap.error <= rounding(0):
+        return None
+    # One region may hold a whole recurrence, some of whose inputs come after this result.
+    inputs = [record.values(each) for each in region.inputs if each[1] <= pair[1]]
+    given = [each for each in inputs if each is not None]
+    before = max(map(error_of, given), default=0.0)
+    if len(given) < len(inputs) or math.isinf(before):
+        return None
+    allowed = _allowed(record, region, pair, gap, given)
+    if gap.error > allowed:
+        return pair, gap, before, allowed
+    is_settled = region in record.judgement.tried or before > rounding(record.eps, 64)
+    if not is_settled and (inserted := record.insertion(region)):
+        run = record.runs[inserted[0]]
+        own = distance(run.value(inserted[1]), run.value(inserted[2]))
+        if own and own.error > rounding(record.eps_in(region), region.size) + before:
+            return pair, own, before, allowed
+    return None
+
+
+def _allowed(
+    record: Record, region: Region, pair: Pair, gap: Distance, given: list[Distance]
+) -> float:
+    b, before = record.runs[1], max(map(error_of, given), default=0.0)
+    if not eps_of(b.tensors[pair[1]].dtype):
+        # An index or a mask jumps where two numbers were almost equal.
+        return math.inf if before else 0.0
+    own = rounding(record.eps_in(region), region.size)
+    scale, is_scalar = max(gap.norm_a, gap.norm_b), b.count(pair[1]) == 1
+    adds = all("adds" in operator_named(b.calls[each].name).traits for each in region.calls[1])
+    if scale and (is_scalar or adds):
+        # A sum keeps the absolute error of its terms, however small it comes out.
+        before = max(before, sum(each.difference for each in given) / scale)
+        own *= max([1, *(each.norm_a / scale / 16 for each in given)])
+    return own + GAIN * math.sqrt(max(1, region.size / 4)) * before
+
+
+def _lasts(record: Record, start: Pair, healed: float) -> bool:
+    regions = record.regions
+
+    def onward(pair: Pair) -> Iterator[Pair]:
+        return (each for user in regions.users.get(pair, ()) for each in user.outputs)
+
+    def is_end(pair: Pair) -> bool:
+        is_statistic = record.runs[1].tensors[pair[1]].role == "statistic"
+        return is_statistic or pair in regions.alignment.losses
+
+    def differs(pair: Pair) -> bool:
+        gap = record.values(pair)
+        # A loss may hardly notice a real change.
+        return gap is None or gap.error > (rounding(0) if is_end(pair) else healed)
+
+    reached = spread(start, onward, differs, is_end)
+    record.judgement.passing |= reached or set()
+    return reached is None

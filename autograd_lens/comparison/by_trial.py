@@ -1,0 +1,108 @@
+"""Judges the regions of two live runs by running them again. What came before does not matter."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import islice
+
+from autograd_lens.comparison.conditions import UnpairedSources
+from autograd_lens.comparison.distance import Numbers
+from autograd_lens.comparison.origins import Judgement, Results, origin_in
+from autograd_lens.comparison.regions import Region, Regions
+from autograd_lens.comparison.results import Direction
+from autograd_lens.comparison.trials import Gap, LiveRuns, Trial
+from autograd_lens.errors import LensError
+
+_REACHES = (1, 2, 3, 5, 8, 13)
+"""How many regions later a difference may still be made up for."""
+_HEALED = 1e-3
+"""It has then shrunk to this share. One that is merely diluted shrinks less."""
+
+
+class TrialSearch:
+    def __init__(
+        self, regions: Regions, runs: LiveRuns, judgement: Judgement, unpaired: UnpairedSources
+    ) -> None:
+        self._regions, self._runs, self._judgement = regions, runs, judgement
+        self._lasting: set[Hashable] = set()
+        """The code whose difference has been seen to last, which every layer would show again."""
+        self._unpaired = unpaired
+
+    def run(self) -> None:
+        for region in self._regions.in_order:
+            if region not in self._judgement.tried and not self._regions.is_same_call(region):
+                try:
+                    self._judge(region)
+                except LensError:
+                    continue  # The recorded numbers must decide it.
+
+    def _judge(self, region: Region) -> None:
+        judgement = self._judgement
+        trial = Trial(self._runs, region)
+        forward, backward = trial.forward(), trial.backward()
+        if forward and (condition := self._unpaired.behind(region)):
+            judgement.note(condition)
+            return
+        judgement.tried.add(region)
+        if not forward and not backward:
+            return
+        code = self._code_of(region)
+        if code not in self._lasting and self._is_made_up_for(region, forward):
+            return
+        self._lasting.add(code)
+        self._blame(region, trial, "forward", forward)
+        self._blame(region, trial, "backward", backward)
+
+    def _is_made_up_for(self, region: Region, forward: Gap | None) -> bool:
+        """As in ``(q * s) @ k`` against ``(q @ k) * s``, or a softmax that subtracts a maximum."""
+        later = list(islice(self._regions.downstream(region), _REACHES[-1]))
+        for reach in dict.fromkeys(min(each, len(later)) for each in _REACHES if later):
+            wider, parts = self._regions.merged([region, *later[:reach]])
+            try:
+                trial = Trial(self._runs, wider)
+                if trial.forward(below=forward.distance.error * _HEALED if forward else 1):
+                    continue
+                backward = trial.backward()
+            except LensError:
+                return False
+            # A loss may hardly notice a real change, so there the gradients must agree too.
+            is_faint = all(self._runs[1].count(each[1]) == 1 for each in wider.outputs)
+            if backward and (is_faint or not forward):
+                continue
+            self._judgement.tried |= parts
+            made = {each for part in parts for each in part.outputs}
+            self._judgement.passing |= made - set(wider.outputs)
+            if backward:
+                self._blame(wider, trial, "backward", backward)
+                self._judgement.guilty |= parts
+            return True
+        return False
+
+    def _blame(self, region: Region, trial: Trial, direction: Direction, gap: Gap | None) -> None:
+        if gap is None:
+            return
+
+        def values(side: int, tensor: int) -> Numbers:
+            return Numbers(trial.results[side][tensor].detach())
+
+        results_differ = direction == "forward" or region in self._judgement.guilty
+        origin = origin_in(
+            self._regions,
+            region,
+            direction,
+            gap.distance,
+            Results(values, 0.0) if results_differ else None,
+        )
+        # Only the first in each direction is shown, so the others need not hold their tensors.
+        if direction == "backward":
+            for each in self._judgement.backward[-1:]:
+                each.tensors = None, None
+        if direction == "backward" or not self._judgement.forward:
+            origin.tensors = gap.tensors
+        self._judgement.blame(region, origin)
+
+    def _code_of(self, region: Region) -> Hashable:
+        return tuple(
+            tuple((run.calls[it].name, run.calls[it].arguments, run.calls[it].location) for it in x)
+            for run, x in zip(self._runs, region.calls, strict=True)
+        )

@@ -1,0 +1,224 @@
+"""How far apart two tensors are, from their values or else their digests, and what is rounding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from autograd_lens.backward.comparing import dense
+from autograd_lens.capture.keeping import Kept
+from autograd_lens.graph.dataflow import Digest
+from autograd_lens.graph.records import Summary
+
+FLOAT32_EPS = torch.finfo(torch.float32).eps
+_PROJECTIONS = 16
+
+
+class Numbers:
+    """What is known of one tensor: its values, or only a digest, or nothing."""
+
+    __slots__ = ("_digest", "_kept", "tensor")
+
+    def __init__(self, known: Tensor | Kept | Digest | None) -> None:
+        self._digest = known if isinstance(known, Digest) else None
+        self._kept = Kept(known) if isinstance(known, Tensor) else None
+        if isinstance(known, Kept):
+            self._kept = known
+        self.tensor = self._kept.copy if self._kept else None
+
+    @property
+    def summary(self) -> Digest | None:
+        """The digest, but perhaps without the fingerprint, which takes longer."""
+        if self._digest is None and self._kept is not None and self._kept.summary is not None:
+            return digest_of(self._kept.summary)
+        return self._digest
+
+    @property
+    def digest(self) -> Digest | None:
+        if self._digest is None and self._kept is not None and self._kept.summary is not None:
+            fingerprint = self._kept.fingerprint
+            projections = fingerprint.projections if fingerprint else ()
+            self._digest = digest_of(self._kept.summary, projections)
+        return self._digest
+
+
+NO_GRADIENT = Numbers(Digest())
+UNKNOWN = Numbers(None)
+
+
+def digest_of(summary: Summary, projections: tuple[float, ...] = ()) -> Digest:
+    non_finite = summary.nans + summary.infs
+    if non_finite == summary.count:
+        return Digest(summary.count, non_finite=non_finite)
+    extremes = () if projections else (summary.min, summary.max)
+    return Digest(
+        summary.count, summary.norm, summary.mean, summary.zeros, non_finite, projections, extremes
+    )
+
+
+def total(parts: list[Numbers], factor: float = 1.0) -> Numbers:
+    """The sum of some gradients, times ``factor``. Fingerprints are linear, so they add up."""
+    if not parts or (len(parts) == 1 and factor == 1):
+        return parts[0] if parts else NO_GRADIENT
+    tensors = [_widened(dense(each.tensor)) for each in parts if each.tensor is not None]
+    if len(tensors) == len(parts):
+        return Numbers(sum(tensors[1:], tensors[0]) * factor)
+    digests = [each.digest for each in parts if each.digest and each.digest.projections]
+    if len(digests) < len(parts):
+        return UNKNOWN
+    columns = zip(*(each.projections for each in digests), strict=True)
+    projections = tuple(factor * sum(column) for column in columns)
+    return Numbers(
+        replace(
+            digests[0],
+            norm=factor * digests[0].norm if len(parts) == 1 else math.nan,
+            mean=factor * sum(each.mean for each in digests),
+            zeros=min(each.zeros for each in digests),
+            non_finite=max(each.non_finite for each in digests),
+            projections=projections,
+        )
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Distance:
+    """‖b − a‖ and both norms. The first is infinite if the shapes or the NaNs differ."""
+
+    difference: float
+    norm_a: float
+    norm_b: float
+    is_exact: bool = False
+    """False where it is estimated from digests."""
+
+    @property
+    def error(self) -> float:
+        """Relative to the larger tensor, so that it does not matter which run came first."""
+        scale = max(self.norm_a, self.norm_b)
+        return self.difference / scale if scale else math.inf if self.difference else 0.0
+
+    @property
+    def relative(self) -> float:
+        """Relative to a, the reference."""
+        if not self.norm_a:
+            return math.inf if self.difference else 0.0
+        return self.difference / self.norm_a
+
+    @property
+    def cosine(self) -> float | None:
+        if not (self.norm_a and self.norm_b and math.isfinite(self.difference)):
+            return None
+        ratio, gap = self.norm_b / self.norm_a, self.relative
+        return max(-1.0, min(1.0, (1 + ratio * ratio - gap * gap) / (2 * ratio)))
+
+
+def distance(a: Numbers, b: Numbers) -> Distance | None:
+    """None where too little is known of either."""
+    if a.tensor is not None and b.tensor is not None:
+        return tensor_distance(a.tensor, b.tensor)
+    first, second = a.digest, b.digest
+    if first is None or second is None:
+        return None
+    norms = norm_of(first), norm_of(second)
+    if first.non_finite != second.non_finite:
+        return Distance(math.inf, *norms)
+    if not first.count or not second.count:
+        return Distance(max(norms), *norms, is_exact=True)
+    if first.count != second.count:
+        return Distance(math.inf, *norms)
+    # Each statistic gives a lower bound, and the fingerprints an estimate.
+    bounds = [abs(first.norm - second.norm), abs(first.mean - second.mean) * first.count**0.5]
+    bounds += [abs(x - y) for x, y in zip(first.extremes, second.extremes, strict=False)]
+    if shared := min(len(first.projections), len(second.projections)):
+        apart = math.dist(first.projections[:shared], second.projections[:shared])
+        bounds.append(apart * math.sqrt(_PROJECTIONS / shared))
+    largest = max((each for each in bounds if math.isfinite(each)), default=0.0)
+    return Distance(min(largest, sum(norms)), *norms)
+
+
+def norm_of(digest: Digest) -> float:
+    """A sum of digests has no exact norm, but its fingerprint estimates one."""
+    if not math.isnan(digest.norm):
+        return digest.norm
+    return math.hypot(*digest.projections) * math.sqrt(
+        _PROJECTIONS / (len(digest.projections) or 1)
+    )
+
+
+def tensor_distance(a: Tensor | None, b: Tensor | None) -> Distance:
+    """None stands for a gradient of zeros."""
+    if a is None or b is None:
+        present = b if a is None else a
+        norm = 0.0 if present is None else _norm(dense(present))
+        norms = (0.0, norm) if a is None else (norm, 0.0)
+        return Distance(norm if math.isfinite(norm) else math.inf, *norms, is_exact=True)
+    a, b = _widened(dense(a)), _widened(dense(b)).to(a.device)
+    if a.numel() != b.numel():
+        return Distance(math.inf, _norm(a), _norm(b), is_exact=True)
+    b = b if a.shape == b.shape else b.reshape(a.shape)
+    found = _norm(b - a), _norm(a), _norm(b)
+    if math.isfinite(sum(found)) and max(found) > 1e-15:
+        return Distance(*found, is_exact=True)
+    return _careful_distance(a.cpu(), b.cpu())
+
+
+def _careful_distance(a: Tensor, b: Tensor) -> Distance:
+    """For NaN and Inf, and for values whose squares leave the range of float32."""
+    wide = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
+    a, b = a.to(wide), b.to(wide)
+    is_finite = a.isfinite() & b.isfinite()
+    agrees = bool((is_finite | (a == b) | (a.isnan() & b.isnan())).all())
+    a, b = a.where(a.isfinite(), 0), b.where(b.isfinite(), 0)
+    return Distance(_norm(b - a) if agrees else math.inf, _norm(a), _norm(b), is_exact=True)
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    if tensor.dtype in (torch.float32, torch.float64, torch.complex128):
+        return tensor
+    return tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
+
+
+def _norm(tensor: Tensor) -> float:
+    return float(torch.linalg.vector_norm(_widened(tensor)))
+
+
+def joined(distances: Iterable[Distance]) -> Distance:
+    """The distance between two lists of tensors, each taken as one vector."""
+    rows = [(each.difference, each.norm_a, each.norm_b) for each in distances]
+    difference, norm_a, norm_b = (math.hypot(*(row[at] for row in rows)) for at in range(3))
+    return Distance(difference, norm_a, norm_b)
+
+
+@cache
+def eps_of(dtype: str | torch.dtype) -> float:
+    """The gap between 1 and the next number. 0 for integers, which have no rounding."""
+    found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
+    if isinstance(found, torch.dtype) and (found.is_floating_point or found.is_complex):
+        return torch.finfo(found).eps
+    return 0.0
+
+
+def rounding(eps: float, calls: int = 1) -> float:
+    """The relative error that rounding may cause over so many calls, whose errors add as noise.
+
+    Half-precision kernels sum in float32 and round once. In float32 the sums themselves round, and
+    so do fingerprints, which also bounds what float64 can be held to.
+    """
+    each = 2 * eps if eps > FLOAT32_EPS else 128 * FLOAT32_EPS
+    return min(0.3, each * math.sqrt(calls + 1))
+
+
+def is_noise(gap: Distance, beside: float, eps: tuple[float, float]) -> bool:
+    """Whether both gradients are zero but for rounding, as that of a bias before BatchNorm is.
+
+    ``beside`` is the norm of the gradients that they were computed from or with.
+    """
+    norms = gap.norm_a, gap.norm_b
+    return math.isfinite(gap.difference) and all(
+        norm <= min(0.05, 100 * max(each, 1e-12)) * beside
+        for norm, each in zip(norms, eps, strict=True)
+    )

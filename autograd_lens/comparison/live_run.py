@@ -1,0 +1,235 @@
+"""A side whose trace is still live: it has tensors, and computes again those it did not keep."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from torch import Tensor
+
+from autograd_lens.backward.calling.rerun import rerun
+from autograd_lens.backward.replay import replay, starts_of
+from autograd_lens.backward.scratch import value_then
+from autograd_lens.capture.backward.nodes import LiveNode, nodes_made_by
+from autograd_lens.capture.forward.flow import Op, Value
+from autograd_lens.capture.keeping import Kept, has_values
+from autograd_lens.capture.recording import Recording
+from autograd_lens.comparison.distance import (
+    UNKNOWN,
+    Numbers,
+    distance,
+    eps_of,
+    rounding,
+    total,
+)
+from autograd_lens.comparison.from_recording import FlowReader, passes_to_compare
+from autograd_lens.comparison.run import Run
+from autograd_lens.errors import LensError
+from autograd_lens.graph.dataflow import Dataflow, Digest, Hook
+
+Output = tuple[LiveNode, int]
+
+
+class LiveRun(Run):
+    """Use it under ``neutral_modes``, on a recording that has been linked."""
+
+    is_live = True
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self._passes = passes_to_compare(recording)
+        reader = FlowReader(recording, self._passes)
+        super().__init__(reader.flow)
+        self.ops, self.values = reader.ops, reader.values
+        self._leaves = {node.leaf: node for node in recording.live.values() if node.leaf}
+        self._numbers = [Numbers(value.kept) for value in self.values]
+        self._gradients: dict[int, Numbers] = {}
+        self._whole: dict[int, Tensor | None] = {}
+        self._sent: dict[Output, list[Kept]] = {}
+        for each in self._passes:
+            for node, gradients in each.outgoing.items():
+                for (target, slot), kept in zip(node.edges, gradients, strict=True):
+                    if target is not None and kept is not None:
+                        self._sent.setdefault((target, slot), []).append(kept)
+        self._note_hooks()
+
+    def value(self, tensor: int) -> Numbers:
+        return self._numbers[tensor]
+
+    def gradient(self, tensor: int) -> Numbers:
+        if tensor not in self._gradients:
+            output = self._output(tensor)
+            # `autograd.grad` stops short of the leaves' own nodes.
+            parts = self._arrived(output) or self._sent.get(output, []) if output else []
+            found = total([Numbers(each) for each in parts], 1 / self.flow.loss_scale)
+            is_hidden = self.tensors[tensor].requires_grad and output is None
+            self._gradients[tensor] = UNKNOWN if is_hidden else found
+        return self._gradients[tensor]
+
+    def whole_value(self, tensor: int) -> Tensor | None:
+        waiting, looked_for = [tensor], set()
+        while waiting:
+            top = waiting[-1]
+            call = self.producer.get(top)
+            if top in self._whole:
+                waiting.pop()
+            elif top in looked_for and call is not None:
+                self._compute(call)
+            elif (found := self._at_hand(top)) is not None or call is None:
+                self._whole[top] = found
+            else:
+                looked_for.add(top)
+                waiting += self.calls[call].inputs
+        return self._whole[tensor]
+
+    def whole_gradient(self, tensor: int) -> Tensor | None:
+        recorded, output = self.gradient(tensor), self._output(tensor)
+        if recorded.tensor is not None or output is None or not (self._sent.get(output)):
+            return recorded.tensor
+        held = output[0].variable.grad if output[0].is_leaf else None
+        if held is not None and has_values(held) and _matches(recorded, held):
+            return held.detach()
+        again = self._replayed(output).tensor
+        return again if again is not None and _matches(recorded, again) else None
+
+    def function(self, call: int) -> object:
+        return self.ops[call].func
+
+    def made_inside(self, function: Op) -> list[Value]:
+        """The results of the calls in a custom Function's ``forward``."""
+        return self._made_inside.get(function, [])
+
+    @cached_property
+    def _made_inside(self) -> dict[Op, list[Value]]:
+        found: dict[Op, list[Value]] = {}
+        for op in self.recording.ops:
+            if op.enclosing is not None:
+                found.setdefault(op.enclosing, []).extend(op.outputs)
+        return found
+
+    def forget(self) -> None:
+        self._whole.clear()
+        vars(self).pop("_leaf_gradients", None)
+
+    def to_save(self) -> Dataflow:
+        """The data flow with a digest of every tensor, from which no tensor can be rebuilt."""
+        tensors = [
+            replace(
+                each,
+                value=_shareable(self.value(index).digest),
+                gradient=_shareable(self.gradient(index).digest),
+            )
+            for index, each in enumerate(self.tensors)
+        ]
+        return replace(self.flow, tensors=tensors)
+
+    def _output(self, tensor: int) -> Output | None:
+        value = self.values[tensor]
+        if not value.requires_grad:
+            return None
+        if value.grad_fn is None:
+            node = self._leaves.get(value.leaf) if value.leaf else None
+        else:
+            node = self.recording.live.get(value.grad_fn)
+        return None if node is None else (node, value.slot)
+
+    def _arrived(self, output: Output) -> list[Kept]:
+        records = (each.incoming.get(output[0]) for each in self._passes)
+        return [kept for record in records if record and (kept := record[output[1]]) is not None]
+
+    def _note_hooks(self) -> None:
+        """A hook shows in the record: what arrived at a node is not the sum of what was sent."""
+        unseen = {node for each in self._passes for node, _ in each.roots}
+        unseen.update(leaf for node in self.recording.live.values() for leaf in node.side_edges)
+        for index, tensor in enumerate(self.tensors):
+            output = self._output(index)
+            if output is None or output[0] in unseen:
+                continue
+            sent, arrived = self._sent.get(output), self._arrived(output)
+            if not sent or not arrived or sent == arrived:
+                continue
+            gap = distance(*(total([Numbers(each) for each in it]) for it in (sent, arrived)))
+            largest = max(each.summary.norm if each.summary else 0.0 for each in sent)
+            allowed = rounding(eps_of(tensor.dtype), len(sent)) * largest
+            if gap is not None and gap.norm_a and allowed < gap.difference < math.inf:
+                op = getattr(self.recording, "tensor_hooks", {}).get(self.values[index])
+                module = self.recording.module_paths.get(id(op.module), "") if op else ""
+                gain = gap.norm_b / gap.norm_a
+                tensor.hook = Hook(gap.relative, gain, op.location if op else None, module)
+
+    def _at_hand(self, tensor: int) -> Tensor | None:
+        try:
+            return value_then(self.values[tensor])
+        except LensError:
+            recorded = self.value(tensor)
+            return next((it for it in self._saved_like(tensor) if _matches(recorded, it)), None)
+
+    def _saved_like(self, tensor: int) -> Iterator[Tensor]:
+        """What nearby nodes saved that may be this tensor. A linear layer transposes its weight."""
+        shape = self.tensors[tensor].shape
+        maker = [self.producer[tensor]] if tensor in self.producer else []
+        for call in maker + self.users.get(tensor, [])[:4]:
+            for grad_fn in nodes_made_by(self.ops[call]):
+                node = self.recording.live.get(grad_fn)
+                for saved in (node.saved if node else None) or ():
+                    copy = saved.copy
+                    if copy is not None and copy.numel() == math.prod(shape) and has_values(copy):
+                        if copy.shape == shape[::-1] and len(shape) == 2:
+                            yield copy.detach().t()
+                        yield copy.detach().reshape(shape)
+
+    def _compute(self, call: int) -> None:
+        record, op = self.calls[call], self.ops[call]
+        inputs = [self._whole[each] for each in record.inputs]
+        given = [t.to(v.dtype) for t, v in zip(inputs, op.inputs, strict=False) if t is not None]
+        results: list[Tensor] = []
+        if record.kind != "opaque" and len(given) == len(inputs):
+            try:
+                results = rerun(op, given).outputs
+            except Exception:  # The user's own code may raise anything.
+                results = []
+        for index, result in zip(record.outputs, results, strict=False):
+            if _matches(self.value(index), result):
+                self._whole[index] = result.detach()
+        for index in record.outputs:
+            self._whole.setdefault(index, None)
+
+    def _replayed(self, output: Output) -> Numbers:
+        parts = self._leaf_gradients.get(output, []) if output[0].is_leaf else self._replay(output)
+        return total(parts, 1 / self.flow.loss_scale)
+
+    @cached_property
+    def _leaf_gradients(self) -> dict[Output, list[Numbers]]:
+        found: dict[Output, list[Numbers]] = {}
+        for output, gradient in self._gradients_again():
+            if output[0].is_leaf:
+                found.setdefault(output, []).append(Numbers(gradient))
+        return found
+
+    def _replay(self, wanted: Output) -> list[Numbers]:
+        return [Numbers(each) for output, each in self._gradients_again() if output == wanted]
+
+    def _gradients_again(self) -> Iterator[tuple[Output, Tensor]]:
+        try:
+            for each in self._passes:
+                for node, incoming, _ in replay(starts_of(each)):
+                    for slot, gradient in enumerate(incoming):
+                        if gradient is not None:
+                            yield (node, slot), gradient
+        except LensError:
+            return  # Such as at a compiled node, whose saved values are gone.
+
+
+def _matches(recorded: Numbers, candidate: Tensor) -> bool:
+    gap = distance(recorded, Numbers(candidate.detach()))
+    return gap is not None and gap.error <= rounding(eps_of(candidate.dtype))
+
+
+def _shareable(digest: Digest | None) -> Digest | None:
+    """Sixteen projections would give a small tensor's values away, and so would its extremes."""
+    if digest is None:
+        return None
+    projections = tuple(float(f"{each:.8g}") for each in digest.projections[: digest.count // 4])
+    return replace(digest, projections=projections, extremes=())

@@ -1,0 +1,82 @@
+"""The recorded numbers of two aligned runs, in which an origin is where the error jumps and lasts.
+
+That is all there is for a saved trace or a compiled region. Between live traces it finds what a
+trial cannot repeat: random draws, global state and the loss of precision.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from autograd_lens.comparison.distance import Distance, distance, eps_of
+from autograd_lens.comparison.origins import Judgement
+from autograd_lens.comparison.regions import Region, Regions
+from autograd_lens.comparison.run import SIDES, Pair
+
+GAIN = 4
+"""How much a region may magnify the error of what it takes."""
+TRUSTED_GAIN = 1000
+"""The same for code that is known to be equal, where only ill conditioning is left."""
+_LASTING = 13
+
+
+class Record:
+    def __init__(self, regions: Regions, judgement: Judgement) -> None:
+        self.regions, self.judgement = regions, judgement
+        self.runs = a, b = regions.runs
+        self.values = cache(lambda pair: distance(a.value(pair[0]), b.value(pair[1])))
+        self.gradients = cache(lambda pair: distance(a.gradient(pair[0]), b.gradient(pair[1])))
+        self.eps = max(a.eps, b.eps)
+
+    def is_equal_code(self, region: Region) -> bool:
+        return region in self.judgement.tried or self.regions.is_same_call(region)
+
+    def is_trusted(self, region: Region) -> bool:
+        """Whether both sides are known to be the same mathematics, made of torch's own calls."""
+        kinds = {self.runs[side].calls[it].kind for side in SIDES for it in region.calls[side]}
+        return kinds <= {"torch"} and self.is_equal_code(region)
+
+    def eps_in(self, region: Region) -> float:
+        """Compiled and custom code shows only its results, so there the whole run's counts."""
+        found = []
+        for side, run in enumerate(self.runs):
+            calls = [run.calls[each] for each in region.calls[side]]
+            tensors = [pair[side] for pair in region.outputs]
+            tensors += [it for call in calls for it in (*call.inputs, *call.outputs)]
+            found += [eps_of(run.tensors[each].dtype) for each in tensors]
+            found += [run.eps for call in calls if call.kind != "torch"]
+        return max(found)
+
+    def insertion(self, region: Region) -> tuple[int, int, int] | None:
+        """For calls that only one side makes on a tensor: the side, their input and their result.
+
+        They must leave the tensor as it is, which that run shows by itself, free of the error that
+        has built up between the two.
+        """
+        if len(region.inputs) != 1 or len(region.outputs) != 1 or all(region.calls):
+            return None
+        side = int(bool(region.calls[1]))
+        return side, region.inputs[0][side], region.outputs[0][side]
+
+
+def error_of(gap: Distance | None) -> float:
+    return gap.error if gap else 0.0
+
+
+def spread(
+    start: Pair,
+    onward: Callable[[Pair], Iterable[Pair]],
+    differs: Callable[[Pair], bool],
+    is_end: Callable[[Pair], bool],
+) -> set[Pair] | None:
+    """The pairs that a difference reaches before it vanishes, or None if it lasts."""
+    reached, latest = {start}, [start]
+    for _ in range(_LASTING):
+        if any(map(is_end, latest)):
+            return None
+        latest = list(filter(differs, {it for pair in latest for it in onward(pair)} - reached))
+        if not latest:
+            return reached
+        reached.update(latest)
+    return None

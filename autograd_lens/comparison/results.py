@@ -1,0 +1,75 @@
+"""What a comparison finds, as plain records."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from autograd_lens.graph.records import Location
+
+Direction = Literal["forward", "backward"]
+Cause = Literal["code", "cut", "hook", "precision"]
+ConditionKind = Literal["error", "weights", "inputs", "random", "frozen", "losses"]
+
+
+@dataclass(frozen=True, slots=True)
+class CallSite:
+    """One call in one of the two runs."""
+
+    call: str
+    location: Location | None
+    module: str
+    arguments: str = field(default="", repr=False)
+    order: int = field(default=-1, repr=False)
+    """``NodeRecord.order`` of the nodes that it made."""
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """A place in b that gives another result, or another gradient, than its partner in a."""
+
+    direction: Direction
+    cause: Cause
+    call: str
+    location: Location | None
+    module: str
+    partner: CallSite | None
+    """Its counterpart in a. For a call that a lacks, a's call at that point of the data flow."""
+    size: float
+    """‖b − a‖ / ‖a‖. Infinite where only one has a NaN or an Inf, or where a's is zero."""
+    message: str
+    orders: tuple[int, ...] = field(default=(), repr=False)
+    """The ``order`` of the call, then of its neighbours, for a call that made no node."""
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """Something that the two runs did not start from alike."""
+
+    kind: ConditionKind
+    message: str
+    remedy: str
+    location: Location | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unmatched:
+    """Calls that have no partner: on one side only, or spelled differently on the two."""
+
+    a: tuple[CallSite, ...]
+    b: tuple[CallSite, ...]
+    same: bool
+    """Whether they compute the same, as far as the comparison can tell."""
+
+
+@dataclass(frozen=True, slots=True)
+class ParameterDifference:
+    """The gradient of one trainable tensor in both runs. None stands for unknown or absent."""
+
+    name: str
+    norm_a: float | None
+    norm_b: float | None
+    relative_error: float | None
+    """‖b − a‖ / ‖a‖."""
+    cosine: float | None
+    note: str = ""
