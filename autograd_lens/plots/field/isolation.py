@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from autograd_lens.backward.scratch import neutral_modes, random_state_restored
+from autograd_lens.capture.forward.flow import module_state
 
 
 @contextmanager
@@ -25,7 +26,8 @@ def running_user_code() -> Iterator[None]:
         if module not in called:
             called.add(module)
             # Both a buffer that is written to and one that is replaced must come back.
-            stack.callback(module._buffers.update, dict(module._buffers))
+            *_, buffers = module_state(module)
+            stack.callback(buffers.update, dict(buffers))
             for buffer in module.buffers(recurse=False):
                 stack.callback(_put_back, buffer, buffer.detach().clone())
 
