@@ -5,13 +5,16 @@ from __future__ import annotations
 import difflib
 import os
 import sys
+import warnings
 from collections.abc import Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
+import torch
 from torch import Tensor
 
 from autograd_lens.api.analysis import Analysis
+from autograd_lens.api.attribution import samples_of, terms_of
 from autograd_lens.api.node import Node
 from autograd_lens.api.state import Results, Running, TraceState
 from autograd_lens.capture.forward.tracebacks import strip_lens_frames
@@ -20,6 +23,7 @@ from autograd_lens.capture.recording import Recording
 from autograd_lens.capture.unskippable_exit import UnskippableExit
 from autograd_lens.diagnose import reach
 from autograd_lens.errors import ArgumentError, NotFoundError
+from autograd_lens.graph.attribution import Term
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.records import Graph
 from autograd_lens.graph.steps import HistoryRow, ParameterStep
@@ -86,6 +90,18 @@ class Trace:
         """A row for each trainable tensor in ``step`` (default: the last), with its update."""
         return self._state.graph.training.parameters_at(step)
 
+    def terms(self, step: int | None = None) -> Table[Term]:
+        """A row for each term of the loss, with its value and its share of the gradient."""
+        terms = terms_of(self, step)
+        _warn(terms[0].caveat)
+        return terms
+
+    def samples(self, step: int | None = None) -> Tensor:
+        """The norm of the gradient that each sample of the batch sends to the trainable tensors."""
+        samples = samples_of(self, step)
+        _warn(samples.caveat)
+        return torch.tensor(samples.sizes, device="cpu")
+
     def node(self, key: Tensor | Node | int | str) -> Node:
         """The node of a tensor, or the node with an id, a grad_fn's name or a tensor's name."""
         if isinstance(key, Node):
@@ -133,11 +149,16 @@ class Trace:
         ):
             raise AssertionError(self.report())
 
-    def stepper(self, root: Tensor | Node | int | str | None = None) -> Stepper:
-        """Walk the backward pass from ``root`` (default: the last loss), one node at a time."""
+    def stepper(
+        self, root: Tensor | Node | Term | int | str | None = None, step: int | None = None
+    ) -> Stepper:
+        """Walk a backward pass one node at a time, from ``root`` or else from the loss.
+
+        ``step`` defaults to the step of the first warning or error, or else to the last.
+        """
         from autograd_lens.api.stepper import Stepper
 
-        return Stepper(self, root)
+        return Stepper(self, root, step)
 
     def to_dot(self) -> str:
         """The folded graph in Graphviz's DOT language."""
@@ -232,6 +253,11 @@ class Trace:
         close = difflib.get_close_matches(name, ids, n=3, cutoff=0.4)
         hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else "See `nodes`."
         raise NotFoundError(f"No node or tensor is called {name!r}. {hint}")
+
+
+def _warn(caveat: str) -> None:
+    if caveat:
+        warnings.warn(caveat, stacklevel=3)
 
 
 def ended_trace(contents: Recording | Results) -> Trace:
