@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from importlib import metadata
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from autograd_lens.api import saving_values
 from autograd_lens.api.state import state_of
-from autograd_lens.errors import ArgumentError, UnavailableError
+from autograd_lens.errors import ArgumentError, NotFoundError, UnavailableError
 from autograd_lens.graph import storage
 from autograd_lens.graph.folding import fold
 from autograd_lens.graph.view import View
@@ -20,7 +21,7 @@ from autograd_lens.render.dot import to_dot
 if TYPE_CHECKING:
     from autograd_lens.api.trace import Trace
 
-_FORMATS = ("dot", "svg", "png", "html", "json")
+FORMATS = ("dot", "svg", "png", "html", "json")
 _HOLDS = (
     "This file holds the graph, the findings, names, file paths, source lines, operations' "
     "arguments and statistics of the gradients"
@@ -30,21 +31,37 @@ _HOLDS = (
 def save(trace: Trace, path: str | os.PathLike[str], values: bool = False) -> None:
     """Write the trace in the format that the path's suffix names."""
     target = files.as_path(path)
-    file_format = target.suffix.lower().removeprefix(".")
-    if file_format not in _FORMATS:
-        suffixes = ", ".join(f".{name}" for name in _FORMATS)
-        raise ArgumentError(f"{target.name!r} names no format. End it in one of {suffixes}.")
+    file_format = _format_of(target)
     if values is True and file_format not in ("html", "json"):
         raise ArgumentError(f"A .{file_format} file cannot hold values. Save as .html or .json.")
     files.write_file(target, export_bytes(trace, file_format, values=values))
+
+
+def checked_target(path: str) -> Path:
+    """The absolute path, once it is clear that ``save`` could write there."""
+    target = files.as_path(path).absolute()
+    _format_of(target)
+    if not target.parent.is_dir():
+        raise NotFoundError(f"There is no folder {target.parent}. Create it first.")
+    if target.is_dir() or not os.access(target.parent, os.W_OK):
+        raise ArgumentError(f"Cannot write {target}. Choose another path.")
+    return target
+
+
+def _format_of(target: Path) -> str:
+    file_format = target.suffix.lower().removeprefix(".")
+    if file_format not in FORMATS:
+        suffixes = ", ".join(f".{name}" for name in FORMATS)
+        raise ArgumentError(f"{target.name!r} names no format. End it in one of {suffixes}.")
+    return file_format
 
 
 def export_bytes(
     trace: Trace, format: str, *, values: bool = False, view: View | None = None
 ) -> bytes:
     """A file's contents. The three pictures show ``view``, by default the lens's first view."""
-    if format not in _FORMATS:
-        raise ArgumentError(f"There is no format {format!r}. Use one of {', '.join(_FORMATS)}.")
+    if format not in FORMATS:
+        raise ArgumentError(f"There is no format {format!r}. Use one of {', '.join(FORMATS)}.")
     # "false" is truthy, and would put the user's data into a file that is meant for sharing.
     if not isinstance(values, bool):
         raise ArgumentError(f"values is {values!r:.40}. Pass True or False.")
@@ -85,7 +102,7 @@ def _to_json(trace: Trace, values: bool) -> bytes:
 
 
 def _about(values: bool) -> dict[str, Any]:
-    tensors = ", and values of saved tensors." if values else ", but no tensors' values."
+    tensors = ", and tensors' values." if values else ", but no tensors' values."
     return {
         "made_with": f"autograd-lens {package_version()}, torch {torch.__version__}",
         "holds": _HOLDS + tensors,
@@ -99,18 +116,8 @@ def package_version() -> str:
         return "(not installed)"
 
 
-def _viewer(trace: Trace, values: bool) -> dict[str, Any]:
+def _viewer(trace: Trace, values: bool) -> object:
     # It imports numpy, which a bare server may lack.
-    from autograd_lens.render.snapshot import snapshot
+    from autograd_lens.api.snapshot import snapshot
 
-    def saved(node: int) -> dict[str, str | torch.Tensor]:
-        return saving_values.saved_values(trace, node, values)
-
-    graph = state_of(trace).graph
-    return snapshot(graph, trace.findings, trace.verdict.headline, saved, trace.why)
-
-
-def load(path: str | os.PathLike[str]) -> Trace:
-    from autograd_lens.api import loading
-
-    return loading.load(path)
+    return snapshot(trace, values)

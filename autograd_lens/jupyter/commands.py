@@ -6,12 +6,14 @@ import importlib.util
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -24,18 +26,41 @@ from autograd_lens.render import bundles, svg
 EXTENSION = "autograd-lens"
 
 _PACKAGE = Path(__file__).resolve().parent.parent
+_LESSONS_FOLDER = "autograd-lens-lessons"
+_NO_SERVER = "unknown: run this where the Jupyter server is installed"
+_OLDEST_JUPYTERLAB = (4, 2)
+_OLDEST_ANYWIDGET = (0, 9)
 _BUNDLES = ("loader", "lens", "explorers", "page", "plotly", "graphviz")
 _LIBRARIES = ("anywidget", "ipywidgets", "graphviz", "matplotlib", "numpy", "plotly", "pyyaml")
 
 
-def demo(
-    folder: str | os.PathLike[str] = "autograd-lens-lessons", options: Sequence[str] = ()
-) -> int:
-    """Copy the lessons into ``folder`` and open the first. ``options`` go to JupyterLab."""
+def split_demo_words(words: list[str]) -> tuple[str, list[str]]:
+    """The folder, and the words for JupyterLab. In ``--port 8899``, 8899 is no folder."""
+    for index, (before, word) in enumerate(zip(["", *words], words, strict=False)):
+        if not word.startswith("-") and not _takes_value(before):
+            return word, words[:index] + words[index + 1 :]
+    return _LESSONS_FOLDER, words
+
+
+def _takes_value(word: str) -> bool:
+    if not word.startswith("-") or "=" in word:
+        return False
+    _require_jupyterlab()
+    from jupyterlab.labapp import LabApp
+
+    return word.lstrip("-") not in LabApp.flags
+
+
+def _require_jupyterlab() -> None:
     if importlib.util.find_spec("jupyterlab") is None:
         raise UnavailableError(
             f"JupyterLab is not installed. Run `{sys.executable} -m pip install jupyterlab`."
         )
+
+
+def demo(folder: str | os.PathLike[str] = _LESSONS_FOLDER, options: Sequence[str] = ()) -> int:
+    """Copy the lessons into ``folder`` and open the first. ``options`` go to JupyterLab."""
+    _require_jupyterlab()
     first = copy_lessons(Path(folder).expanduser().absolute())[0]
     print(f"The lessons are in {first.parent}.", flush=True)
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={first.parent}"]
@@ -80,6 +105,7 @@ def doctor() -> int:
         "SVG and PNG": _pictures,
         "JupyterLab": lambda: _version("jupyterlab") or "not in this environment",
         "Notebook": lambda: _version("notebook") or "not in this environment",
+        "widget support": _widget_support,
         "extension": _extension,
     }
     status = 0
@@ -125,17 +151,56 @@ def _pictures() -> str:
     return f"pygraphviz {_version('pygraphviz')}"
 
 
-def _extension() -> str:
-    if _version("jupyterlab") is None:
-        return "unknown: run this where the Jupyter server is installed"
+class _LabExtension(NamedTuple):
+    version: str
+    folder: Path
+    enabled: bool
+
+
+def _lab_extension(name: str) -> _LabExtension | None:
     from jupyter_core.paths import jupyter_path
     from jupyterlab_server.config import get_page_config
 
     folders = jupyter_path("labextensions")
-    manifests = (Path(folder, EXTENSION, "package.json") for folder in folders)
+    manifests = (Path(folder, name, "package.json") for folder in folders)
     if (manifest := next(filter(Path.exists, manifests), None)) is None:
-        raise UnavailableError("JupyterLab does not find it. Install autograd-lens again.")
+        return None
     version = json.loads(manifest.read_text(encoding="utf-8"))["version"]
-    if EXTENSION in get_page_config(folders).get("disabledExtensions", []):
-        return f"{version}, disabled (`jupyter labextension enable {EXTENSION}` turns it on)"
-    return f"{version}, enabled, in {manifest.parent}"
+    disabled = get_page_config(folders).get("disabledExtensions", [])
+    return _LabExtension(version, manifest.parent, name not in disabled)
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def _widget_support() -> str:
+    """The server's halves of ipywidgets and anywidget, without which no lens is drawn."""
+    if _version("jupyterlab") is None:
+        return _NO_SERVER
+    found = []
+    for name, package, oldest in (
+        ("@jupyter-widgets/jupyterlab-manager", "jupyterlab-widgets", ()),
+        ("anywidget", "anywidget", _OLDEST_ANYWIDGET),
+    ):
+        extension = _lab_extension(name)
+        if extension is None or _release(extension.version) < oldest:
+            state = f"has only {name} {extension.version}" if extension else f"lacks {name}"
+            raise UnavailableError(f"JupyterLab {state}. Run `pip install --upgrade {package}`.")
+        if not extension.enabled:
+            raise UnavailableError(f"{name} is off. Run `jupyter labextension enable {name}`.")
+        found.append(f"{name} {extension.version}")
+    return ", ".join(found)
+
+
+def _extension() -> str:
+    if (lab := _version("jupyterlab")) is None:
+        return _NO_SERVER
+    if _release(lab) < _OLDEST_JUPYTERLAB:
+        raise UnavailableError("It needs JupyterLab 4.2. Run `pip install --upgrade jupyterlab`.")
+    if (extension := _lab_extension(EXTENSION)) is None:
+        raise UnavailableError("JupyterLab does not find it. Install autograd-lens again.")
+    if not extension.enabled:
+        remedy = f"`jupyter labextension enable {EXTENSION}` turns it on"
+        return f"{extension.version}, disabled ({remedy})"
+    return f"{extension.version}, enabled, in {extension.folder}"

@@ -7,6 +7,7 @@ import torch
 
 import autograd_lens as al
 from autograd_lens.api.saving import package_version
+from autograd_lens.cli import main
 from autograd_lens.jupyter import commands
 from autograd_lens.render import bundles
 
@@ -34,6 +35,31 @@ def test_doctor_sees_a_disabled_extension(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path))
     commands.doctor()
     assert re.search(r"extension .*disabled", capsys.readouterr().out)
+
+
+def test_doctor_refuses_an_anywidget_that_cannot_draw_the_lens(capsys, monkeypatch, tmp_path):
+    (manifest := tmp_path / "labextensions" / "anywidget" / "package.json").parent.mkdir(
+        parents=True
+    )
+    manifest.write_text(json.dumps({"name": "anywidget", "version": "0.8.1", "jupyterlab": {}}))
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
+    monkeypatch.setattr("jupyterlab_server.config.get_page_config", lambda folders: {})
+    assert commands.doctor() == 1
+    assert "has only anywidget 0.8.1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "folder", "passed_on"),
+    [
+        ("--port 8899", "autograd-lens-lessons", "--port 8899"),
+        ("--port 8899 mine --ip ::1", "mine", "--port 8899 --ip ::1"),
+        ("--no-browser mine", "mine", "--no-browser"),
+        ("--port=1 mine", "mine", "--port=1"),
+    ],
+)
+def test_demo_tells_its_folder_from_jupyterlabs_values(monkeypatch, words, folder, passed_on):
+    monkeypatch.setattr(commands, "demo", lambda *given: given)
+    assert main(["demo", *words.split()]) == (folder, passed_on.split())
 
 
 def test_copying_the_lessons_keeps_the_readers_work(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import autograd_lens as al
+from autograd_lens.api.node import record_of
 from autograd_lens.api.saving import export_bytes
 from autograd_lens.graph.storage import LARGEST_FILE, loads
 from tests.saving.samples import VERSION_1
@@ -45,7 +46,7 @@ def test_version_1_still_opens():
     (edge,) = root.inputs
     assert (edge.name, edge.tracked, edge.cut, edge.tensor.shape) == ("w", True, False, (2,))
     assert (edge.gradient.infs, edge.gradient.nans) == (1, 0) and math.isfinite(edge.gradient.norm)
-    assert t.node("TanhBackward0")._record.scope.parent.module == "net"
+    assert record_of(t.node("TanhBackward0")).scope.parent.module == "net"
 
 
 def test_version_1_fails_by_its_findings_and_never_passes(load):
@@ -66,7 +67,7 @@ def test_the_verdict_and_its_checks_are_saved(load):
 def test_a_file_claims_only_the_values_that_it_has(load, format):
     with_values = al.load(VERSION_1)
     without = load(export_bytes(with_values, "json"))
-    assert b"and values of saved tensors" in export_bytes(with_values, format, values=True)
+    assert b"and tensors" in export_bytes(with_values, format, values=True)
     assert b"but no tensors" in export_bytes(without, format, values=True)
 
 
@@ -156,7 +157,11 @@ def test_an_oversized_file_is_refused(tmp_path):
 
 
 def test_a_wrong_path_is_named(tmp_path):
-    for path, message in [(tmp_path / "no.json", "no file"), (tmp_path, "directory"), (3, "path")]:
+    for path, message in [
+        (tmp_path / "no.json", "no file"),
+        (tmp_path, "no readable trace"),
+        (3, "path"),
+    ]:
         with pytest.raises(al.LensError, match=message):
             al.load(path)
 
