@@ -3,61 +3,30 @@
 from __future__ import annotations
 
 import ast
-import keyword
 import re
 import sys
 import traceback
-from dataclasses import dataclass
+from collections import ChainMap
 from functools import partial
 from typing import Any
 
+from IPython.core import magic
 from IPython.core.error import UsageError
 from IPython.core.getipython import get_ipython
-from IPython.core.magic import (
-    Magics,
-    line_cell_magic,
-    magics_class,
-    needs_local_scope,
-    no_var_expand,
-    output_can_be_silenced,
-)
 
 from autograd_lens.api.entry import trace_cell
 from autograd_lens.api.state import state_of
 from autograd_lens.api.trace import Trace
-from autograd_lens.capture.forward.sources import label_files
 from autograd_lens.capture.forward.tracebacks import strip_lens_frames
 from autograd_lens.jupyter import cells
+from autograd_lens.jupyter.magic_options import USAGE, MagicOptions, split_options
 
 _HEADER = re.compile(r"\s*%%autograd_lens(?P<options>[ \t][^\n]*)?\r?\n(?P<body>.*)", re.DOTALL)
-_OPTION = re.compile(r"\s*(?:(?:-o\s+|--out[\s=]+)(?P<out>\S+)|--(?P<flag>quiz|quiet)(?!\S))")
-_USAGE = "The options are -o NAME, --quiz and --quiet. Run %autograd_lens? for help."
+# IPython 7 shows a magic's value even after a semicolon.
+_silenceable = getattr(magic, "output_can_be_silenced", lambda function: function)
 
 
-@dataclass
-class Options:
-    out: str = ""
-    quiz: bool = False
-    quiet: bool = False
-
-
-def split_options(line: str) -> tuple[Options, str]:
-    """The leading options, and the code after them."""
-    options = Options()
-    while match := _OPTION.match(line):
-        if match["flag"]:
-            setattr(options, match["flag"], True)
-        elif match["out"].isidentifier() and not keyword.iskeyword(match["out"]):
-            options.out = match["out"]
-        else:
-            raise UsageError(f"{match['out']!r} cannot be a variable. Give -o a name, such as t.")
-        line = line[match.end() :]
-    if unknown := re.match(r"\s*(--\w+|-o\s*$)", line):
-        raise UsageError(f"{unknown[1]} is unknown or incomplete. {_USAGE}")
-    return options, line.strip()
-
-
-def _header_options(cell: str) -> Options | None:
+def _header_options(cell: str) -> MagicOptions | None:
     """The options of a cell that IPython can run as it is, once its first line is a comment."""
     match = _HEADER.fullmatch(cell)
     if match is None or not match["body"].strip() or match["body"].lstrip().startswith("%%"):
@@ -71,8 +40,8 @@ def _header_options(cell: str) -> Options | None:
     return None if indented or rest.partition("#")[0] else options
 
 
-@magics_class
-class LensMagics(Magics):
+@magic.magics_class
+class LensMagics(magic.Magics):
     """A traced cell is run by IPython itself, between two events that start and end the trace.
 
     That keeps its line numbers, top-level await, `Out[n]`, tracebacks and interrupts as they are.
@@ -83,16 +52,16 @@ class LensMagics(Magics):
 
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
-        self.next_cell: Options | None = None
+        self.next_cell: MagicOptions | None = None
         self._outermost_cell: object = None
-        self._running: tuple[Options, Trace] | None = None
+        self._running: tuple[MagicOptions, Trace] | None = None
         self._latest: Trace | None = None
         self._displayhook: Any = None
 
-    @no_var_expand
-    @needs_local_scope
-    @output_can_be_silenced
-    @line_cell_magic
+    @magic.no_var_expand
+    @magic.needs_local_scope
+    @_silenceable
+    @magic.line_cell_magic
     def autograd_lens(
         self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None
     ) -> Any:
@@ -105,23 +74,27 @@ class LensMagics(Magics):
           %autograd_lens [options] CODE    trace an expression or statement; returns its value
           t = %autograd_lens               get the latest Trace
 
-        Options:
+        Options, which may also follow a line's code:
 
           -o NAME, --out NAME    bind the Trace to the variable NAME
           --quiz                 hide each node's result until a guess has been typed
           --quiet                show nothing; the Trace's show() opens the lens later
+          --watch                follow a long run cheaply, and keep its first bad step
+          --stop                 watch, and raise before the first bad step's update
+          --ignore PATTERN       tensors that need not learn, such as *pooler*; may be repeated
+          --compiled eager       run torch.compile's code uncompiled, so that its inside shows
 
         The code need not call backward(): the lens then computes the gradients itself, and leaves
         .grad alone. Running the cell again closes its previous Trace and frees the tensors.
         """
-        options, code = split_options(line)
+        namespaces = self.shell.user_global_ns, local_ns or self.shell.user_ns
+        options, code = split_options(line, ChainMap(*namespaces))
         if cell is not None and code.partition("#")[0]:
-            raise UsageError(f"{code!r} is not an option. Put code on the next line. {_USAGE}")
+            raise UsageError(f"{code!r} is not an option. Put code on the next line. {USAGE}")
         if cell is None and not code:
             return self._recall(options)
         body = self._compile(code if cell is None else cell)
-        namespaces = self.shell.user_global_ns, local_ns or self.shell.user_ns
-        trace = trace_cell(namespaces[1])
+        trace = trace_cell(namespaces[1], options.for_trace())
         try:
             with trace:
                 exec(body[0], *namespaces)
@@ -133,7 +106,7 @@ class LensMagics(Magics):
             self._present(trace, options)
         return value
 
-    def _recall(self, options: Options) -> Trace:
+    def _recall(self, options: MagicOptions) -> Trace:
         if self._latest is None:
             raise UsageError("Nothing has been traced yet. Try %autograd_lens loss.")
         if options.out:
@@ -165,7 +138,10 @@ class LensMagics(Magics):
         has_header = _HEADER.fullmatch(info.raw_cell)
         if options := _header_options(info.raw_cell) if has_header else asked:
             cells.release_stale(info)
-            self._running = options, trace_cell(self.shell.user_ns).__enter__()
+            if not has_header:
+                cells.note_traced_by_button()
+            trace = trace_cell(self.shell.user_ns, options.for_trace())
+            self._running = options, trace.__enter__()
             self.shell.showtraceback = self._show_traceback
             self._displayhook = self.shell.display_trap.hook
             self.shell.display_trap.hook = self._display
@@ -200,7 +176,7 @@ class LensMagics(Magics):
             strip_lens_frames(error)
         type(self.shell).showtraceback(self.shell, *arguments, **options)
 
-    def _present(self, trace: Trace, options: Options) -> None:
+    def _present(self, trace: Trace, options: MagicOptions) -> None:
         self._latest = trace
         cells.release_on_rerun(partial(_free, trace))
         if options.out:
@@ -228,7 +204,6 @@ def load(shell: Any) -> None:
     shell.input_transformers_cleanup.append(magics.comment_out_header)
     shell.events.register("pre_run_cell", magics.before_cell)
     shell.events.register("post_run_cell", magics.after_cell)
-    label_files(_cell_label)
 
 
 def unload(shell: Any) -> None:
@@ -239,17 +214,10 @@ def unload(shell: Any) -> None:
     shell.input_transformers_cleanup.remove(magics.comment_out_header)
     shell.events.unregister("pre_run_cell", magics.before_cell)
     shell.events.unregister("post_run_cell", magics.after_cell)
-    label_files(None)
 
 
 def trace_next_cell() -> None:
     """Trace the next cell that runs, as if it began with the magic."""
     shell: Any = get_ipython()
     shell.extension_manager.load_extension("autograd_lens")
-    shell.magics_manager.registry["LensMagics"].next_cell = Options()
-
-
-def _cell_label(filename: str) -> str | None:
-    shell: Any = get_ipython()
-    name = shell and shell.compile.format_code_name(filename)
-    return name[1].replace("In[", "In [") if name else None
+    shell.magics_manager.registry["LensMagics"].next_cell = MagicOptions()

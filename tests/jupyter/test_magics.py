@@ -9,6 +9,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import autograd_lens as al
+from autograd_lens.api.state import state_of
+from autograd_lens.jupyter.magic_options import USAGE, MagicOptions, split_options
 from autograd_lens.jupyter.magics import trace_next_cell
 
 START = "import torch\nx = torch.tensor([1.0, 2.0], requires_grad=True)"
@@ -141,12 +143,39 @@ def test_it_combines_with_other_magics_and_odd_layouts(shell, cell):
         ("%%autograd_lens -o\nran = 1", "-o is unknown or incomplete"),
         ("%%autograd_lens -o 1a\nran = 1", "cannot be a variable"),
         ("%%autograd_lens loss\nran = 1", "not an option"),
+        ("%%autograd_lens --compiled fast\nran = 1", "takes eager or compiled"),
+        ("%%autograd_lens --ignore --quiet\nran = 1", "--ignore is unknown or incomplete"),
+        ("%autograd_lens ran = x --quizz", "--quizz is unknown"),
         ("%autograd_lens -o class x", "cannot be a variable"),
     ],
 )
 def test_a_bad_option_runs_nothing(shell, cell, message):
     assert message in str(shell.run_cell(cell).error_in_exec)
     assert "ran" not in shell.user_ns
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "code"),
+    [
+        ("loss --quiz", {"quiz": True}, "loss"),
+        ("--quiet f(x) -o t --quiz  # why", {"quiet": True, "out": "t", "quiz": True}, "f(x)"),
+        ("--ignore '*a b*' y --ignore=*.bias", {"ignore": ["*a b*", "*.bias"]}, "y"),
+        ("--compiled eager --watch -x", {"compiled": "eager", "watch": True}, "-x"),
+        ("a --b", {}, "a --b"),
+        ("a -o + b", {}, "a -o + b"),
+        ("f(a --quiz ) + ' --quiz' # --quiet", {}, "f(a --quiz ) + ' --quiz' # --quiet"),
+    ],
+)
+def test_options_stand_before_or_after_the_code(line, options, code):
+    assert split_options(line, {"a", "b"}) == (MagicOptions(**options), code)
+
+
+@pytest.mark.parametrize("magic", ["%%autograd_lens {}\nx.exp()", "%autograd_lens x.exp() {}"])
+def test_the_options_reach_the_trace(shell, magic):
+    shell.run_cell(magic.format("-o t --quiet --stop --ignore head.* --compiled eager"))
+    options = state_of(shell.user_ns["t"]).recording.options
+    assert (options.watch, options.stop) == (True, True)
+    assert (options.ignore, options.compiled) == (("head.*",), "eager")
 
 
 def test_the_next_cell_can_be_traced_without_editing_it(shell):
@@ -175,4 +204,4 @@ def test_unloading_leaves_nothing_behind(shell):
 
 def test_the_help_names_every_option(shell):
     text = shell.object_inspect("%autograd_lens")["docstring"]
-    assert all(option in text for option in ("-o NAME", "--quiz", "--quiet"))
+    assert all(option in text for option in re.findall(r"-[-\w]+", USAGE))
