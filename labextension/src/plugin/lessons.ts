@@ -32,13 +32,20 @@ export const lessonsPlugin: JupyterFrontEndPlugin<void> = {
   },
 };
 
-async function openLessons(app: JupyterFrontEnd, parent: string): Promise<unknown> {
+async function openLessons(app: JupyterFrontEnd, cwd: string): Promise<unknown> {
   const { contents } = app.serviceManager;
   const list = async (path: string) =>
     ((await contents.get(path)).content as Contents.IModel[]).map(({ name }) => name);
   const lessons = (await import("embedded:lessons")).default;
-  const folder = PathExt.join(parent, FOLDER);
-  if (!(await list(parent)).includes(FOLDER)) await contents.save(folder, { type: "directory" });
+  const here = await list(cwd);
+  // The file browser may be in the lessons' folder already: the first click took it there.
+  const parts = cwd.split("/");
+  let folder = parts.slice(0, parts.indexOf(FOLDER) + 1).join("/");
+  if (here.includes(Object.keys(lessons)[0])) folder = cwd;
+  else if (!folder) {
+    folder = PathExt.join(cwd, FOLDER);
+    if (!here.includes(FOLDER)) await contents.save(folder, { type: "directory" });
+  }
   const present = await list(folder);
   for (const [name, content] of Object.entries(lessons)) {
     // A lesson that is already there may hold the reader's answers.

@@ -67,7 +67,8 @@ class Output extends Panel implements IRenderMime.IRenderer {
     });
     for (const child of [...this.widgets]) child.dispose();
     if (!model) {
-      const note = "A saved picture. Run the cell again to explore it.";
+      const { rerun_advice } = source.data[VIEW_MIME_TYPE] as { rerun_advice?: string };
+      const note = `A saved picture. ${rerun_advice ?? "Run the cell again"} to explore it.`;
       this.addWidget(new Widget({ node: h("div", { class: "al-output-note" }, note) }));
     }
     const renderer = this.rendermime.createRenderer(mimeType);

@@ -1,142 +1,117 @@
-/** Finds a traced line in a cell or a file. Code may have moved since, so its text decides. */
-import type { JupyterFrontEnd } from "@jupyterlab/application";
-import type { Cell, ICodeCellModel } from "@jupyterlab/cells";
+/** Links one view to the code: jumps, the findings' marks, and the hovered node's expression. */
+import { Notification } from "@jupyterlab/apputils";
 import type { CodeMirrorEditor } from "@jupyterlab/codemirror";
-import { PageConfig, PathExt } from "@jupyterlab/coreutils";
-import type { IDocumentManager } from "@jupyterlab/docmanager";
-import type { IDocumentWidget } from "@jupyterlab/docregistry";
-import type { FileEditor } from "@jupyterlab/fileeditor";
-import type { NotebookPanel } from "@jupyterlab/notebook";
 
 import type { LineMark, SourceLocation } from "../shared/context";
+import { type Cells, executionCount } from "./cells";
+import { followPointer, lightRange } from "./expressions";
+import type { Files } from "./files";
+import { findExpression, findLine } from "./lines";
 import { markLine } from "./marks";
 
+type Job = "mark" | "light" | "follow";
+
 export class Sources {
-  private marks: LineMark[] = [];
-  private marked = new AbortController();
+  private readonly jobs = new Map<Job, { stop: AbortController; repeat(): void }>();
 
   constructor(
-    private readonly app: JupyterFrontEnd,
-    private readonly documents: IDocumentManager,
-    private readonly panel: NotebookPanel,
+    private readonly cells: Cells,
+    private readonly files: Files,
     private readonly signal: AbortSignal,
-  ) {}
+  ) {
+    files.onOpened(() => [...this.jobs.values()].forEach((job) => job.repeat()));
+  }
 
+  /** False only if the line is gone. Any other reason why it cannot be shown is told here. */
   async reveal(location: SourceLocation): Promise<boolean> {
-    if (this.panel.isDisposed) return false;
-    if (executionCount(location) === undefined) return this.revealInFile(location);
-    const found = this.findInCells(location);
-    if (!found) return false;
-    const { cell, line } = found;
-    const notebook = this.panel.content;
-    this.app.shell.activateById(this.panel.id);
-    notebook.activeCellIndex = notebook.widgets.indexOf(cell);
-    notebook.deselectAll();
-    cell.inputHidden = false;
-    await notebook.scrollToCell(cell, "start");
-    await cell.ready;
-    notebook.mode = "edit";
-    selectLine(cell.editor as CodeMirrorEditor, line);
-    return true;
+    if (executionCount(location) !== undefined) {
+      const cell = this.cells.find(location);
+      if (!cell || findLine(cell.model.sharedModel.getSource(), location) === undefined)
+        return false;
+      return putCursor(await this.cells.open(cell), location);
+    }
+    const path = await this.files.servedPath(location.file);
+    if (path === undefined) {
+      const message = `Jupyter's folder does not hold ${location.file}, so it cannot open it.`;
+      Notification.info(message, { autoClose: 10_000 });
+      return true;
+    }
+    const editor = await this.files.open(path);
+    return typeof editor === "string" ? editor === "elsewhere" : putCursor(editor, location);
   }
 
   mark(marks: LineMark[]): void {
-    this.marked.abort();
-    this.marked = new AbortController();
-    this.marks = marks;
-    const { signal } = this.marked;
-    for (const mark of marks) {
-      const path = this.serverPath(mark.location);
-      const file = path && (this.documents.findWidget(path, "Editor") as OpenFile | undefined);
-      if (file) this.markIn(file.content.editor as CodeMirrorEditor, mark);
-      const cell = this.findInCells(mark.location)?.cell;
-      void cell?.ready.then(() => {
-        if (!signal.aborted) this.markIn(cell.editor as CodeMirrorEditor | null, mark);
-      });
-    }
-  }
-
-  private markIn(editor: CodeMirrorEditor | null, mark: LineMark): void {
-    const line = editor && findLine(editor.model.sharedModel.getSource(), mark.location);
-    if (!editor || line == null) return;
-    markLine(editor, line, mark, AbortSignal.any([this.signal, this.marked.signal]));
-  }
-
-  private findInCells(location: SourceLocation): { cell: Cell; line: number } | undefined {
-    const count = executionCount(location);
-    if (count === undefined) return undefined;
-    const matches = this.panel.content.widgets.flatMap((cell) => {
-      if (cell.model.type !== "code") return [];
-      const line = findLine(cell.model.sharedModel.getSource(), location);
-      return line === undefined ? [] : [{ cell, line, model: cell.model as ICodeCellModel }];
+    this.start("mark", (until) => {
+      for (const mark of marks) {
+        this.withEditor(mark.location, until, (editor) => {
+          const line = lineIn(editor, mark.location);
+          if (line !== undefined) markLine(editor, line, mark, until);
+        });
+      }
     });
-    // A cell has no number while it runs, and a new one after it ran again.
-    return (
-      matches.find(({ model }) => model.executionCount === count) ??
-      matches.find(({ model }) => model.executionState === "running") ??
-      (matches.length === 1 ? matches[0] : undefined)
-    );
   }
 
-  private async revealInFile(location: SourceLocation): Promise<boolean> {
-    const path = this.serverPath(location);
-    if (!path) return false;
-    const exists = await this.documents.services.contents.get(path, { content: false }).then(
-      () => true,
-      () => false,
-    );
-    if (!exists) return false;
-    const file = this.documents.openOrReveal(path, "Editor") as OpenFile | undefined;
-    // Notebook 7 opens it in another browser tab.
-    if (!file) return true;
-    await file.revealed;
-    const line = findLine(file.context.model.toString(), location);
-    if (line === undefined) return false;
-    this.mark(this.marks);
-    selectLine(file.content.editor as CodeMirrorEditor, line);
-    return true;
+  light(location: SourceLocation | null): void {
+    this.start("light", (until) => {
+      if (!location) return;
+      this.withEditor(location, until, (editor) => {
+        const range = expressionIn(editor, location);
+        if (range) lightRange(editor.editor, range, until);
+      });
+    });
   }
 
-  /** The server's path for a file of the kernel's, if it lies in the folder that is served. */
-  private serverPath(location: SourceLocation): string | undefined {
-    const file = location.file.replaceAll("\\", "/");
-    if (executionCount(location) !== undefined || file.startsWith("<")) return undefined;
-    if (!/^(\w:)?\//.test(file))
-      return PathExt.join(PathExt.dirname(this.panel.context.path), file);
-    const home = /^(\w:)?\/(root|(home|Users)\/[^/]+)/.exec(file)?.[0] ?? "~";
-    const served = PageConfig.getOption("serverRoot").replaceAll("\\", "/").replace(/^~/, home);
-    const root = served.replace(/\/?$/, "/");
-    return served && file.startsWith(root) ? file.slice(root.length) : undefined;
+  follow(locations: SourceLocation[], hovered: (index: number | null) => void): void {
+    this.start("follow", (until) => {
+      for (const file of new Set(locations.map((location) => location.file))) {
+        const first = locations.find((location) => location.file === file)!;
+        this.withEditor(first, until, (editor) => {
+          const ranges = () =>
+            locations.map((each) => (each.file === file ? expressionIn(editor, each) : undefined));
+          followPointer(editor.editor, ranges, hovered, until);
+        });
+      }
+    });
+  }
+
+  /** Ends the job's last run. The new one is repeated when a file is opened. */
+  private start(name: Job, run: (until: AbortSignal) => void): void {
+    this.jobs.get(name)?.stop.abort();
+    const stop = new AbortController();
+    this.jobs.set(name, { stop, repeat: () => this.start(name, run) });
+    run(AbortSignal.any([this.signal, stop.signal]));
+  }
+
+  private withEditor(
+    location: SourceLocation,
+    until: AbortSignal,
+    use: (editor: CodeMirrorEditor) => void,
+  ): void {
+    const cell = this.cells.find(location);
+    const found =
+      executionCount(location) === undefined
+        ? this.files.editorOf(location.file)
+        : cell?.ready.then(() => cell.editor as CodeMirrorEditor | null);
+    void found?.then((editor) => editor && !until.aborted && use(editor));
   }
 }
 
-type OpenFile = IDocumentWidget<FileEditor>;
-
-function executionCount({ label }: SourceLocation): number | undefined {
-  const digits = /^In ?\[(\d+)\]$/.exec(label)?.[1];
-  return digits === undefined ? undefined : Number(digits);
+function lineIn(editor: CodeMirrorEditor, location: SourceLocation): number | undefined {
+  return findLine(editor.model.sharedModel.getSource(), location);
 }
 
-/** The index of the line with the location's text that is nearest to where it was. */
-function findLine(source: string, { code, line }: SourceLocation): number | undefined {
-  const text = code.replace(/…$/, "");
-  if (!text) return undefined;
-  const holds = (candidate: string) =>
-    text === code && !candidate.includes("%autograd_lens")
-      ? candidate.trim() === text
-      : candidate.includes(text);
-  const distance = (index: number) => Math.abs(index + 1 - line);
-  return source
-    .split("\n")
-    .flatMap((candidate, index) => (holds(candidate) ? [index] : []))
-    .sort((a, b) => distance(a) - distance(b))
-    .at(0);
+function expressionIn(editor: CodeMirrorEditor, location: SourceLocation) {
+  const line = lineIn(editor, location);
+  return line === undefined ? undefined : findExpression(editor.editor.state.doc, line, location);
 }
 
-function selectLine(editor: CodeMirrorEditor, line: number): void {
+function putCursor(editor: CodeMirrorEditor, location: SourceLocation): boolean {
+  const line = lineIn(editor, location);
+  if (line === undefined) return false;
   const position = { line, column: Math.max(editor.getLine(line)?.search(/\S/) ?? 0, 0) };
   editor.focus();
   // A cursor, not a selection: the next key must not replace the line.
   editor.setCursorPosition(position);
   editor.revealPosition(position);
+  return true;
 }

@@ -1,8 +1,8 @@
 /** "Trace with Autograd Lens": runs the active cell under the lens, and leaves its text alone. */
 import type { JupyterFrontEndPlugin } from "@jupyterlab/application";
 import { Dialog, ICommandPalette, showDialog } from "@jupyterlab/apputils";
+import type { Cell } from "@jupyterlab/cells";
 import { INotebookTracker, NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
-import type { Kernel } from "@jupyterlab/services";
 import { Widget } from "@lumino/widgets";
 
 import { type Child, h } from "../shared/dom";
@@ -11,8 +11,37 @@ import { lensIcon } from "./icon";
 const COMMAND = "autograd-lens:trace";
 const LABEL = "Trace with Autograd Lens";
 
-// Expressions, so that the user's namespace gains no name.
-const MAGICS = '__import__("importlib").import_module("autograd_lens.jupyter.magics")';
+/** Asks the kernel to trace its next cell. If it cannot, that cell fails before it runs. */
+const TRACE_NEXT_CELL = `
+import sys
+from IPython import get_ipython
+from IPython.core.error import InputRejected
+
+class Refusal:
+    def visit(self, tree):
+        raise InputRejected("The cell was not run, since Autograd Lens could not load.")
+
+def forget(result):
+    shell.ast_transformers.remove(refusal)
+    shell.events.callbacks["post_run_cell"] = others
+
+try:
+    from autograd_lens.jupyter.magics import trace_next_cell
+    trace_next_cell()
+except Exception as error:
+    shell, refusal = get_ipython(), Refusal()
+    others = shell.events.callbacks["post_run_cell"]
+    shell.ast_transformers.append(refusal)
+    shell.events.callbacks["post_run_cell"] = [*others, forget]
+    missing = isinstance(error, ModuleNotFoundError) and error.name == "autograd_lens"
+    state = "is not installed" if missing else f"fails to load ({error!r})"
+    raise ImportError(
+        f"autograd_lens {state} in this notebook's kernel, which runs {sys.executable}."
+    )
+`;
+
+/** The cells that this command has queued or is running. */
+const pending = new WeakSet<Cell>();
 
 export const tracePlugin: JupyterFrontEndPlugin<void> = {
   id: "autograd-lens:trace",
@@ -36,45 +65,38 @@ export const tracePlugin: JupyterFrontEndPlugin<void> = {
   },
 };
 
+/** Nothing here waits for the kernel before the cell is sent, so it queues as Run does. */
 async function traceActiveCell({ content, sessionContext }: NotebookPanel): Promise<void> {
   const cell = content.activeCell;
   if (cell?.model.type !== "code" || !cell.model.sharedModel.getSource().trim()) return;
-  await sessionContext.ready;
-  const kernel = sessionContext.session?.kernel;
-  if (!kernel) return explain("This notebook has no kernel. Choose a Python kernel first.");
-  const language = (await kernel.info).language_info.name;
-  if (language !== "python")
-    return explain(`The lens needs Python, but the kernel runs ${language}.`);
-  if (!(await canImport(kernel)) || cell.isDisposed) return;
-  // Not awaited: nothing that the user runs meanwhile may get between this and the cell.
-  kernel.requestExecute({ code: `${MAGICS}.trace_next_cell()`, silent: true });
-  await NotebookActions.runCells(content, [cell], sessionContext);
+  if (pending.has(cell)) return;
+  pending.add(cell);
+  try {
+    await sessionContext.ready;
+    const kernel = sessionContext.session?.kernel;
+    if (!kernel) return explain("This notebook has no kernel. Choose a Python kernel first.");
+    const language = sessionContext.specsManager.specs?.kernelspecs[kernel.name]?.language;
+    if (language && !/^python/i.test(language))
+      return explain(`The lens needs Python, but the kernel runs ${language}.`);
+    // Its own namespace, so that the user's gains no name.
+    const code = `exec(${JSON.stringify(TRACE_NEXT_CELL)}, {})`;
+    kernel.requestExecute({ code, silent: true, stop_on_error: false }).done.then(
+      ({ content: reply }) => reply.status === "error" && explainFailure(reply),
+      () => undefined,
+    );
+    await NotebookActions.runCells(content, [cell], sessionContext);
+  } finally {
+    pending.delete(cell);
+  }
 }
 
-async function canImport(kernel: Kernel.IKernelConnection): Promise<boolean> {
-  const user_expressions = { magics: MAGICS, python: '__import__("sys").executable' };
-  const reply = await kernel.requestExecute({ code: "", silent: true, user_expressions }).done;
-  // An error in an earlier cell cancels what is queued behind it.
-  if (reply.content.status !== "ok") return false;
-  const { magics, python } = reply.content.user_expressions as unknown as {
-    magics: { status: string; ename: string; evalue: string };
-    python: { data: Record<string, string> };
-  };
-  if (magics.status === "ok") return true;
-  const missing = magics.evalue === "No module named 'autograd_lens'";
+function explainFailure({ ename, evalue }: { ename: string; evalue: string }): void {
+  if (ename !== "ImportError") return;
   void explain(
-    h(
-      "p",
-      {},
-      missing
-        ? "autograd_lens is not installed in this notebook's kernel, "
-        : `autograd_lens fails to load (${magics.ename}: ${magics.evalue}) in this kernel, `,
-      `which runs ${python.data["text/plain"]}.`,
-    ),
+    h("p", {}, evalue),
     h("p", {}, "To install it there, run this in a cell, with the path of its clone or wheel:"),
     h("pre", {}, "%pip install /path/to/autograd_lens"),
   );
-  return false;
 }
 
 async function explain(...message: Child[]): Promise<void> {

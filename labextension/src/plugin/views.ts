@@ -6,10 +6,13 @@ import {
 } from "@jupyterlab/application";
 import { MainAreaWidget } from "@jupyterlab/apputils";
 import { IDocumentManager } from "@jupyterlab/docmanager";
+import { IEditorTracker } from "@jupyterlab/fileeditor";
 import { INotebookTracker, type NotebookPanel } from "@jupyterlab/notebook";
 import { Widget } from "@lumino/widgets";
 
 import { bridge, type BridgedView } from "../shared/bridge";
+import { Cells } from "./cells";
+import { Files } from "./files";
 import { lensIcon } from "./icon";
 import { Sources } from "./sources";
 
@@ -18,20 +21,33 @@ export const viewsPlugin: JupyterFrontEndPlugin<void> = {
   description: "Opens a lens in a tab, and links it to the code.",
   autoStart: true,
   requires: [INotebookTracker, IDocumentManager],
-  optional: [ILabShell],
-  activate(app, notebooks: INotebookTracker, documents: IDocumentManager, tabs: ILabShell | null) {
+  optional: [ILabShell, IEditorTracker],
+  activate(
+    app,
+    notebooks: INotebookTracker,
+    documents: IDocumentManager,
+    tabs: ILabShell | null,
+    editors: IEditorTracker | null,
+  ) {
+    const cells = new WeakMap<NotebookPanel, Cells>();
+    const adopt = (panel: NotebookPanel) => void cells.set(panel, new Cells(app, panel));
+    notebooks.forEach(adopt);
+    notebooks.widgetAdded.connect((_, panel) => adopt(panel));
     bridge.autogradLensExtensionV1 = (view) => {
       // An output that is scrolled out of sight is not in the page, but its kernel tells too.
       const panel =
         notebooks.find(({ node }) => node.contains(view.el)) ??
         notebooks.find(({ sessionContext }) => sessionContext.session?.kernel?.id === view.kernel);
       if (!panel) return undefined;
-      const sources = new Sources(app, documents, panel, view.signal);
+      const files = new Files(documents, editors, panel, view);
+      const sources = new Sources(cells.get(panel)!, files, view.signal);
       const detach = (where: "tab" | "side", title: string) =>
         openTab(app, panel, view, where, title);
       return {
         reveal: (location) => sources.reveal(location),
         mark: (marks) => sources.mark(marks),
+        light: (location) => sources.light(location),
+        follow: (locations, hovered) => sources.follow(locations, hovered),
         detach: tabs && !view.detached ? detach : undefined,
       };
     };

@@ -10,6 +10,8 @@ export interface BridgedView {
   detached: boolean;
   /** Renders another view of the same widget. */
   renderInto(el: HTMLElement, signal: AbortSignal): void;
+  /** The kernel's paths without links or `~`. An older kernel lacks it. */
+  realPaths?(paths: string[]): Promise<string[]>;
 }
 
 /** The name carries a version: a kernel and a server may have different releases installed. */
