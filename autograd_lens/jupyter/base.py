@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 from typing import Any, ClassVar
+from weakref import WeakSet
 
-import anywidget
 import traitlets
-from IPython.core.getipython import get_ipython
 
-from autograd_lens.jupyter.assets import asset_reference
-from autograd_lens.jupyter.protocol import answer, encode
+from autograd_lens.errors import ArgumentError
+from autograd_lens.jupyter import assets, cells
+from autograd_lens.jupyter.main_shell import between_cells
+from autograd_lens.jupyter.portable import PortableWidget
+from autograd_lens.jupyter.protocol import answer, encode, request
 from autograd_lens.jupyter.stand_in import StandIn
 from autograd_lens.render.bundles import read_bundle
 
 VIEW_MIME_TYPE = "application/vnd.autograd-lens.view+json"
+
+_widgets: WeakSet[ViewWidget] = WeakSet()
 
 
 def payload() -> Any:
@@ -27,7 +31,7 @@ def _to_json(value: object, _widget: object) -> dict[str, Any]:
     return {"$encoded": encoded, "buffers": buffers}
 
 
-class ViewWidget(anywidget.AnyWidget):
+class ViewWidget(PortableWidget):
     """A widget whose view is the `render` function of `labextension/src/<bundle>/index.ts`."""
 
     bundle: ClassVar[str]
@@ -36,24 +40,28 @@ class ViewWidget(anywidget.AnyWidget):
 
     _bundle = traitlets.Unicode().tag(sync=True)
     _assets = traitlets.Dict().tag(sync=True)
+    _rerun_advice = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, **traits: Any) -> None:
-        self._unwatched = _runs_unwatched()
+        self._unwatched = cells.runs_unwatched()
         self._esm = read_bundle("loader")
         bundles = () if self._unwatched else (self.bundle, *self.libraries)
-        assets = {name: asset_reference(name) for name in bundles}
-        super().__init__(_bundle=self.bundle, _assets=assets, **traits)
+        super().__init__(
+            _bundle=self.bundle,
+            _assets={name: assets.asset_reference(name) for name in bundles},
+            _rerun_advice=cells.rerun_advice(),
+            **traits,
+        )
         self.on_msg(self._answer)
+        # ipywidgets would keep those that marimo has abandoned, and so their traces.
+        for widget in list(_widgets):
+            if widget.comm is not None and not widget.is_open:
+                widget.close()
+        _widgets.add(self)
 
     def open(self) -> None:
         if not self._unwatched:
             super().open()
-
-    def close(self) -> None:
-        # ipywidgets would keep the layout, a widget of its own, until the kernel ends.
-        if self.comm is not None:
-            self.layout.close()
-        super().close()
 
     def stand_in(self) -> StandIn:
         """What a saved notebook shows in place of the widget."""
@@ -61,7 +69,17 @@ class ViewWidget(anywidget.AnyWidget):
 
     def _answer(self, _widget: object, message: object, _buffers: object) -> None:
         if isinstance(message, dict) and "request" in message:
-            self.send(*answer(self, message))
+            between_cells(lambda: self.send(*answer(self, message)))
+
+    @request("view.bundle")
+    def _send_bundle(self, name: str, lost: str) -> bytes:
+        if not isinstance(name, str) or name not in self._assets:
+            raise ArgumentError(f"This widget has no bundle {name!r}.")
+        return assets.resend(name, lost)
+
+    @request("view.real_paths")
+    def _real_paths(self, paths: list[str]) -> list[str]:
+        return [os.path.realpath(os.path.expanduser(path)) for path in paths]
 
     def _repr_mimebundle_(self, **_options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         stand_in = self.stand_in()
@@ -69,19 +87,5 @@ class ViewWidget(anywidget.AnyWidget):
         if self.comm is None or (live := super()._repr_mimebundle_()) is None:
             return static, {}
         data, metadata = live
-        return data | static | {VIEW_MIME_TYPE: {"version": 1}}, metadata
-
-
-def _runs_unwatched() -> bool:
-    """True under nbconvert, papermill and other runners with no page.
-
-    They would store every bundle in the notebook, and export a widget that has no kernel instead
-    of its stand-in. Front ends allow input, or name the cell; Voilà does neither.
-    """
-    shell: Any = get_ipython()
-    message = (shell.get_parent() or {}) if hasattr(shell, "kernel") else {}
-    return (
-        message.get("content", {}).get("allow_stdin") is False
-        and "cellId" not in message.get("metadata", {})
-        and "VOILA_KERNEL_ID" not in os.environ
-    )
+        view = {"version": 1, "rerun_advice": self._rerun_advice}
+        return data | static | {VIEW_MIME_TYPE: view}, metadata

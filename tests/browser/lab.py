@@ -121,10 +121,8 @@ class WatchedPage:
 
     def __init__(self, browser, **options):
         options.setdefault("viewport", {"width": 1400, "height": 1000})
-        self.context = browser.new_context(
-            permissions=["clipboard-read", "clipboard-write"],
-            **options,
-        )
+        options.setdefault("permissions", ["clipboard-read", "clipboard-write"])
+        self.context = browser.new_context(**options)
         self.context.set_default_timeout(TIMEOUT_MS)
         self.problems = []
         self.context.route(self._leaves_this_machine, self._block)

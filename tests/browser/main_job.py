@@ -7,10 +7,10 @@ from playwright.sync_api import expect
 
 SET_UP = "%load_ext autograd_lens\nimport torch, torch.nn.functional as F, autograd_lens as al"
 
-UPSAMPLING = """\
-%%autograd_lens -o t
+UPSAMPLING_CODE = """\
 x = torch.linspace(-1, 2, 6).reshape(1, 1, 2, 3).requires_grad_()
 loss = F.interpolate(x, scale_factor=2, mode="bicubic").square().sum()"""
+UPSAMPLING = f"%%autograd_lens -o t\n{UPSAMPLING_CODE}"
 
 NAN_GRADIENT = """\
 w = torch.tensor([0.0, 4.0], requires_grad=True)
@@ -23,14 +23,31 @@ def node(lens, name):
 
 
 def call_upsampling(notebook, lens):
-    """Clicks the node, calls it, and compares the numbers on screen with autograd's."""
+    """Clicks the node, calls it, and compares the numbers on screen with autograd's.
+
+    With no notebook to ask, this process works them out.
+    """
     node(lens, "UpsampleBicubic2DBackward0").click()
     lens.get_by_role("button", name="Call", exact=True).click()
     cells = lens.get_by_role("region", name="Call result").locator("td[data-kind]")
     expect(cells).to_have_count(6)
     shown = [float(text.replace("−", "-")) for text in cells.all_inner_texts()]
     gradient = "torch.autograd.grad(loss, x, retain_graph=True)[0].flatten().tolist()"
-    assert shown == pytest.approx(notebook.evaluate(gradient), rel=1e-3)
+    expected = notebook.evaluate(gradient) if notebook else _evaluate_here(gradient)
+    assert shown == pytest.approx(expected, rel=1e-3)
+
+
+def _evaluate_here(expression):
+    variables = {}
+    exec(f"import torch, torch.nn.functional as F\n{UPSAMPLING_CODE}", variables)
+    return eval(expression, variables)
+
+
+def open_kernel_tab(lens):
+    """The tab holds a second widget, whose plots need plotly's own style sheet."""
+    lens.get_by_role("tab", name="Kernel").click()
+    expect(lens.locator(".al-explorer")).to_have_attribute("aria-busy", "false")
+    expect(lens.locator(".al-explorer .main-svg").first).to_have_css("position", "absolute")
 
 
 def do_main_job(notebook):

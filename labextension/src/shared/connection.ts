@@ -2,7 +2,9 @@
 import type { KernelState } from "./context";
 import { type Buffer, decode, RequestError } from "./protocol";
 
-export const KERNEL_GONE = "The kernel has restarted or stopped. Run the cell again.";
+/** `advice` is the widget's `_rerun_advice`. */
+export const kernelGone = (advice: unknown) =>
+  `The kernel has restarted or stopped. ${String(advice)}.`;
 
 /** A reply that comes sooner than this needs no sign of waiting. */
 const PATIENCE_MS = 400;
@@ -19,8 +21,10 @@ export interface Model {
   send(message: unknown): void;
   on(event: string, listener: (...details: never[]) => void): void;
   off(event: string, listener: (...details: never[]) => void): void;
-  /** Only Jupyter's own front ends tell of the kernel. */
   widget_manager?: {
+    /** For an unknown id it throws, rejects, gives nothing or never settles, by the host. */
+    get_model(id: string): Promise<Model> | undefined;
+    /** Only Jupyter's own front ends tell of the kernel. */
     kernel?: {
       id: string;
       status: string;
@@ -86,7 +90,7 @@ export class Connection {
   }
 
   request(request: string, params: unknown): Promise<unknown> {
-    if (!this.alive) return Promise.reject(new RequestError(KERNEL_GONE, "KernelGone"));
+    if (!this.alive) return Promise.reject(this.goneError());
     const id = `${this.prefix}-${this.sent++}`;
     return new Promise((resolve, reject) => {
       const timer = window.setTimeout(() => {
@@ -113,9 +117,13 @@ export class Connection {
     this.enter("gone");
     for (const entry of this.pending.values()) {
       clearTimeout(entry.timer);
-      entry.reject(new RequestError(KERNEL_GONE, "KernelGone"));
+      entry.reject(this.goneError());
     }
     this.pending.clear();
+  }
+
+  private goneError(): RequestError {
+    return new RequestError(kernelGone(this.model.get("_rerun_advice")), "KernelGone");
   }
 
   private enter(state: KernelState): void {

@@ -1,16 +1,16 @@
 /** Small pieces that every view shows in the same way. */
-import { KERNEL_GONE } from "./connection";
+import { kernelGone } from "./connection";
 import type { ViewContext } from "./context";
 import { h } from "./dom";
 
-const KERNEL_TEXT = { ready: "", waiting: "Waiting for the kernel…", gone: KERNEL_GONE };
-
 /** A line that is empty until the kernel is slow to answer, or gone. */
-export function kernelStatus(context: Pick<ViewContext, "onKernelState">): HTMLElement {
+export function kernelStatus(context: Pick<ViewContext, "onKernelState" | "get">): HTMLElement {
+  const gone = kernelGone(context.get("_rerun_advice"));
+  const text = { ready: "", waiting: "Waiting for the kernel…", gone };
   const status = h("span", { class: "al-kernel-status", role: "status" });
   context.onKernelState((state) => {
     status.dataset.state = state;
-    status.textContent = KERNEL_TEXT[state];
+    status.textContent = text[state];
   });
   return status;
 }

@@ -48,13 +48,24 @@ export function setChildren(parent: Element, ...children: Child[]): void {
   parent.replaceChildren(...flatten(children));
 }
 
-const added = new Set<string>();
+const sheets = new Set<string>();
+const styled = new WeakMap<Node, Set<string>>();
 
-/** Adds a style sheet to the page, once. Its selectors all start with `.al-`. */
-export function addStyles(...sheets: string[]): void {
+/** Adds style sheets to the page, once. Their selectors all name an `.al-` class. */
+export function addStyles(...added: string[]): void {
+  for (const sheet of added) sheets.add(sheet);
+  styleRootOf(document.head);
+}
+
+/** A page's sheets do not reach into a shadow root, where marimo puts each widget. */
+export function styleRootOf(el: Element): void {
+  const root = el.getRootNode();
+  const parent = root instanceof ShadowRoot ? root : document.head;
+  const present = styled.get(parent) ?? new Set<string>();
+  styled.set(parent, present);
   for (const sheet of sheets) {
-    if (!added.has(sheet)) document.head.append(h("style", {}, sheet));
-    added.add(sheet);
+    if (!present.has(sheet)) parent.append(h("style", {}, sheet));
+    present.add(sheet);
   }
 }
 

@@ -1,49 +1,77 @@
-/** Every widget's `_esm`. It is sent once per widget, so it stays small and fetches the rest. */
+/**
+ * Every widget's `_esm`. It is sent once per widget, so it stays small and fetches the rest.
+ * It uses only what every host has offered since anywidget 0.9: a model, an element, a clean-up.
+ */
 import { bridge } from "./bridge";
 import { Connection, type Model } from "./connection";
 import type { ViewContext } from "./context";
 import { type Buffer, copyBytes, decode } from "./protocol";
 import { importSource, unzip } from "./scripts";
 
-interface Host {
-  getModel(reference: string): Promise<Model>;
-  getWidget(reference: string): Promise<{ render(place: Pick<Props, "el" | "signal">): unknown }>;
-}
+/** Some hosts wait for a lost model for ever, in case it still comes. */
+const HIDDEN_WIDGET_MS = 1500;
 
-interface Props {
-  model: Model;
+interface Place {
   el: HTMLElement;
   signal: AbortSignal;
-  host: Host;
 }
 
 const page = globalThis as { autogradLensSources?: Map<string, Promise<string>> };
 
-async function assetSource({ model, host }: Props, name: string): Promise<string> {
-  const asset = await host.getModel((model.get("_assets") as Record<string, string>)[name]);
-  const sources = (page.autogradLensSources ??= new Map<string, Promise<string>>());
-  const digest = asset.get("digest") as string;
-  let source = sources.get(digest);
-  if (!source) {
-    source = unzip(copyBytes(asset.get("gzipped") as Buffer));
-    sources.set(digest, source);
-  }
-  return source;
+async function modelById(near: Model, id: string): Promise<Model> {
+  const model = await near.widget_manager?.get_model(id);
+  if (!model) throw new Error("This page has lost a widget. Reload it, or run the cell again.");
+  return model;
 }
 
-function createContext(props: Props, detached: boolean): ViewContext {
-  const { model, signal } = props;
-  const connection = new Connection(model, signal);
-  const el = props.el.appendChild(document.createElement("div"));
-  const renderInto = (other: HTMLElement, otherSignal: AbortSignal) =>
-    void render({ ...props, el: other, signal: otherSignal }, true);
-  const kernel = model.widget_manager?.kernel?.id;
-  return {
+/**
+ * A bundle comes from the hidden widget that holds it, which works while the kernel is busy.
+ * A page that never saw that widget, as in VS Code or after a reload of Colab, asks the kernel.
+ */
+async function fetchBundle(model: Model, connection: Connection, name: string, id: string) {
+  const hidden = modelById(model, id).then((asset) => copyBytes(asset.get("gzipped") as Buffer));
+  const late = new Promise((resolve) => setTimeout(resolve, HIDDEN_WIDGET_MS));
+  const gzipped = await Promise.race([hidden, late]).catch(() => undefined);
+  const fromKernel = () => connection.request("view.bundle", { name, lost: id });
+  const bytes = gzipped ?? (await Promise.any([hidden, fromKernel()]).catch(lastReason));
+  return unzip(bytes as Uint8Array<ArrayBuffer>);
+}
+
+function lastReason({ errors }: AggregateError): never {
+  throw errors.at(-1);
+}
+
+function bundleSource(model: Model, connection: Connection, name: string): Promise<string> {
+  const { id, digest } = (model.get("_assets") as Record<string, Record<string, string>>)[name];
+  const sources = (page.autogradLensSources ??= new Map<string, Promise<string>>());
+  const fetchOwn = () => {
+    const source = fetchBundle(model, connection, name, id);
+    // Only a result is shared: a request is never answered if its view goes first.
+    source.then(
+      () => sources.set(digest, source),
+      () => undefined,
+    );
+    return source;
+  };
+  return sources.get(digest) ?? fetchOwn();
+}
+
+function createContext(model: Model, place: Place, connection: Connection, detached: boolean) {
+  const { signal } = place;
+  const el = place.el.appendChild(document.createElement("div"));
+  const context: ViewContext = {
     el,
     signal,
     fills: detached,
-    extension: bridge.autogradLensExtensionV1?.({ el, signal, kernel, detached, renderInto }),
-    library: (name) => assetSource(props, name),
+    extension: bridge.autogradLensExtensionV1?.({
+      el,
+      signal,
+      detached,
+      kernel: model.widget_manager?.kernel?.id,
+      renderInto: (el, signal) => void render(model, { el, signal }, true),
+      realPaths: (paths) => connection.request("view.real_paths", { paths }) as Promise<string[]>,
+    }),
+    library: (name) => bundleSource(model, connection, name),
     request: (name, params) => connection.request(name, params) as never,
     get(trait) {
       const value = model.get(trait) as { $encoded?: unknown; buffers?: Buffer[] } | null;
@@ -55,24 +83,37 @@ function createContext(props: Props, detached: boolean): ViewContext {
       if (connection.alive) model.save_changes();
     },
     onChange: (trait, listener) => connection.listen(`change:${trait}`, () => listener()),
-    async embed(reference, target, until) {
-      const widget = await props.host.getWidget(reference);
-      await widget.render({ el: target, signal: AbortSignal.any([signal, until]) });
+    async embed(reference, el, until) {
+      const other = await modelById(model, reference.replace("anywidget:", ""));
+      await render(other, { el, signal: AbortSignal.any([signal, until]) });
     },
     onKernelState: (listener) => connection.watch(listener),
   };
+  return context;
 }
 
-async function render(props: Props, detached = false): Promise<void> {
-  const context = createContext(props, detached);
+async function render(model: Model, place: Place, detached = false): Promise<void> {
+  const connection = new Connection(model, place.signal);
+  const context = createContext(model, place, connection, detached);
+  const waiting = context.el.appendChild(document.createElement("p"));
+  connection.watch((state) => {
+    waiting.textContent = state === "waiting" ? "Autograd Lens is waiting for the kernel…" : "";
+  });
   try {
-    const source = await assetSource(props, props.model.get("_bundle") as string);
+    const source = await bundleSource(model, connection, model.get("_bundle") as string);
     const view = await importSource<{ render(context: ViewContext): unknown }>(source);
-    if (!props.signal.aborted) await view.render(context);
+    waiting.remove();
+    if (!place.signal.aborted) await view.render(context);
   } catch (error) {
     context.el.textContent = `Autograd Lens could not draw this output. ${String(error)}`;
     console.error(error);
   }
 }
 
-export default { render: (props: Props) => render(props) };
+export default {
+  render({ model, el }: { model: Model; el: HTMLElement }): () => void {
+    const removed = new AbortController();
+    void render(model, { el, signal: removed.signal });
+    return () => removed.abort();
+  },
+};

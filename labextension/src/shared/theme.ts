@@ -1,7 +1,7 @@
 /** Our colours and controls, in step with the front end's light or dark theme. */
 import type { Page } from "./context";
 import controls from "./controls.css";
-import { addStyles } from "./dom";
+import { addStyles, styleRootOf } from "./dom";
 import { keepKeys } from "./keyboard";
 import tokens from "./tokens.css";
 
@@ -10,9 +10,14 @@ export type Theme = "light" | "dark";
 const systemDark = () => matchMedia("(prefers-color-scheme: dark)");
 
 export function currentTheme(): Theme {
-  const { jpThemeLight, vscodeThemeKind } = document.body.dataset;
+  const { jpThemeLight, vscodeThemeKind, theme: marimoTheme } = document.body.dataset;
   if (jpThemeLight) return jpThemeLight === "false" ? "dark" : "light";
   if (vscodeThemeKind) return vscodeThemeKind.includes("light") ? "light" : "dark";
+  const colabTheme = document.documentElement.getAttribute("theme");
+  const named = colabTheme ?? marimoTheme;
+  if (named === "dark" || named === "light") return named;
+  // Colab marks only its dark theme, whatever the system's is.
+  if ((globalThis as { google?: { colab?: unknown } }).google?.colab) return "light";
   return systemDark().matches ? "dark" : "light";
 }
 
@@ -23,7 +28,9 @@ export function onThemeChange(signal: AbortSignal, listener: (theme: Theme) => v
     if (theme !== currentTheme()) listener((theme = currentTheme()));
   };
   const observer = new MutationObserver(check);
-  observer.observe(document.body, { attributes: true });
+  for (const el of [document.documentElement, document.body]) {
+    observer.observe(el, { attributes: true });
+  }
   systemDark().addEventListener("change", check, { signal });
   signal.addEventListener("abort", () => observer.disconnect());
 }
@@ -31,6 +38,7 @@ export function onThemeChange(signal: AbortSignal, listener: (theme: Theme) => v
 /** Makes `el` the root of a view. Every `render` calls it first, with its own style sheets. */
 export function setUpRoot({ el, signal, fills }: Page, ...sheets: string[]): void {
   addStyles(tokens, controls, ...sheets);
+  styleRootOf(el);
   el.classList.add("al-root");
   el.classList.toggle("al-fills", fills);
   keepKeys(el);
