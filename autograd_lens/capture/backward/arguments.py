@@ -11,6 +11,7 @@ import torch
 
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.backward.saved import saved_settings
+from autograd_lens.capture.forward.operator_log import library_operator
 
 _ENUMS = {
     "interpolation_mode": ("mode", ("bilinear", "nearest", "bicubic")),
@@ -50,6 +51,9 @@ def input_names(node: LiveNode) -> tuple[str, ...]:
 
 
 def _custom_names(node: LiveNode) -> tuple[str, ...]:
+    if operator := library_operator(node.function):
+        tensors = [each for each in operator._schema.arguments if "Tensor" in str(each.type)]
+        return tuple(each.name for each in tensors if "List" not in str(each.type))
     try:
         names = list(inspect.signature(node.function.forward).parameters)
     except (TypeError, ValueError):

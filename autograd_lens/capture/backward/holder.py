@@ -8,6 +8,7 @@ raises it in torch's place.
 from __future__ import annotations
 
 import re
+import threading
 from collections import deque
 from functools import cache
 from typing import Any
@@ -59,7 +60,7 @@ def refuse_second_time(_: object = None) -> None:
 class Holder:
     """Stands in the graph for one saved tensor."""
 
-    __slots__ = ("copy", "lent", "maker", "original", "spent_at", "version")
+    __slots__ = ("copy", "lent", "lent_to", "maker", "original", "spent_at", "version")
 
     def __init__(self, version: int) -> None:
         self.version = version
@@ -69,6 +70,8 @@ class Holder:
         """None once the user's backward would have freed it."""
         self.copy: Tensor | None = None
         self.lent: Tensor | None = None
+        self.lent_to = 0
+        """The thread of the lens's call. The user's backward on another must not get the loan."""
         self.spent_at: Location | None = None
 
     def pack(self, tensor: Tensor) -> Holder:
@@ -76,7 +79,7 @@ class Holder:
         return self
 
     def unpack(self) -> Tensor:
-        if self.lent is not None:
+        if self.lent is not None and self.lent_to == threading.get_ident():
             return self.lent
         if self.copy is not None and torch._C._current_graph_task_id() in _lens_tasks:
             return self.copy

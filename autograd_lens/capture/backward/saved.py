@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -194,6 +195,7 @@ class SavedTensor:
         if self.holder is None or self.copy is None:
             yield
             return
+        self.holder.lent_to = threading.get_ident()
         self.holder.lent = self.copy.clone() if may_write else self.copy
         try:
             yield
