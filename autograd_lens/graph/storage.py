@@ -12,8 +12,9 @@ from typing import Any
 
 from autograd_lens.errors import ArgumentError
 from autograd_lens.graph.findings import Finding
+from autograd_lens.graph.json_values import to_json
 from autograd_lens.graph.records import Graph, Location, NodeRecord, Scope
-from autograd_lens.graph.storage_fields import FieldError, read_integer, reader, to_json
+from autograd_lens.graph.storage_fields import FieldError, read_integer, reader
 from autograd_lens.graph.verdict import Verdict, VerdictCheck
 
 FORMAT = "autograd-lens"
@@ -89,9 +90,9 @@ def dumps(trace: StoredTrace, about: Mapping[str, object], viewer: object) -> by
             )
         return indices[scope]
 
-    records = to_json(trace, {Scope: index_of})
+    records = to_json(trace, {Scope: index_of}, omit_defaults=True)
     document = {"format": FORMAT, "version": VERSION, **about, **records}
-    document |= {"scopes": to_json(scopes, {}), "viewer": viewer}
+    document |= {"scopes": to_json(scopes, {}, omit_defaults=True), "viewer": viewer}
     # One line for each key, so that `head` tells what the file is and holds.
     lines = (f'"{key}": {compact_json(value)}' for key, value in document.items())
     # A file name may have lone surrogates, which only JSON's escapes can carry.

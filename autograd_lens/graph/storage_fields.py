@@ -1,4 +1,4 @@
-"""Records to JSON values and back, led by the records' own annotations.
+"""JSON values back to records, led by the records' own annotations.
 
 Reading builds only the types that the annotations name, and checks every value against them.
 """
@@ -6,14 +6,12 @@ Reading builds only the types that the annotations name, and checks every value 
 from __future__ import annotations
 
 import dataclasses
-import math
 import types
 import typing
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Mapping
 from typing import Any
 
-Convert = Callable[[Any], Any]
+from autograd_lens.graph.json_values import Convert, field_defaults
 
 _NON_FINITE = ("nan", "inf", "-inf")
 _LARGEST_INTEGER = 2**63
@@ -30,34 +28,6 @@ class FieldError(Exception):
     def __str__(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
         return f"{''.join(steps).lstrip('.')} {self.args[0]}".strip()
-
-
-def to_json(value: Any, references: Mapping[type, Convert]) -> Any:
-    """Fields at their default are left out. A type in ``references`` is written by its function."""
-    kind: Any = type(value)
-    if value is None or kind in (str, int, bool):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else {"$float": str(value)}
-    if isinstance(value, list | tuple):
-        return [to_json(item, references) for item in value]
-    if isinstance(value, dict):
-        return {str(key): to_json(item, references) for key, item in value.items()}
-    if kind in references:
-        return references[kind](value)
-    return {
-        name: to_json(item, references)
-        for name, default in _defaults(kind).items()
-        if (item := getattr(value, name)) != default
-    }
-
-
-@cache
-def _defaults(record: Any) -> dict[str, object]:
-    return {
-        field.name: field.default_factory() if callable(field.default_factory) else field.default
-        for field in dataclasses.fields(record)
-    }
 
 
 def reader(hint: Any, references: Mapping[type, Convert]) -> Convert:
@@ -100,7 +70,7 @@ def _fixed_tuple_reader(readers: list[Convert]) -> Convert:
 
 
 def _record_reader(record: Any, references: Mapping[type, Convert]) -> Convert:
-    hints, defaults = typing.get_type_hints(record), _defaults(record)
+    hints, defaults = typing.get_type_hints(record), field_defaults(record)
     readers = {name: reader(hints[name], references) for name in defaults}
     required = [name for name, default in defaults.items() if default is dataclasses.MISSING]
 
