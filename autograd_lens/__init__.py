@@ -10,6 +10,7 @@ from autograd_lens.api.trace import Trace
 from autograd_lens.errors import LensError
 
 if TYPE_CHECKING:
+    from autograd_lens.api.comparison import compare
     from autograd_lens.api.loading import load
     from autograd_lens.jupyter.explorers import gradient_field, grid_explorer, kernel_explorer
     from autograd_lens.plots.matrix import interpolation_matrix
@@ -18,6 +19,7 @@ __all__ = [
     "LensError",
     "Node",
     "Trace",
+    "compare",
     "explore",
     "gradient_field",
     "grid_explorer",
@@ -32,6 +34,7 @@ __all__ = [
 
 # These need more than torch, which is all that a bare server may have.
 _ON_FIRST_USE = {
+    "compare": "api.comparison",
     "gradient_field": "jupyter.explorers",
     "grid_explorer": "jupyter.explorers",
     "kernel_explorer": "jupyter.explorers",

@@ -13,6 +13,7 @@ from autograd_lens.capture.options import Options
 from autograd_lens.capture.recording import Recording
 from autograd_lens.capture.session import Session
 from autograd_lens.errors import ArgumentError, UnavailableError
+from autograd_lens.graph.dataflow import Dataflow
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.records import Graph
 from autograd_lens.graph.verdict import Verdict
@@ -40,6 +41,8 @@ class Results:
     verdict: Verdict
     saved: dict[int, dict[str, Any]] | None = None
     """By node, what a file holds of its saved values. None for a closed trace."""
+    dataflow: Dataflow | None = None
+    """What a file holds for ``al.compare``."""
 
 
 class TraceState:
