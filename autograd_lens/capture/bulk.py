@@ -14,17 +14,17 @@ _PATIENCE = 1.0
 _BATCH = 256
 
 
-def with_progress(items: Sequence[Item], activity: str) -> Iterator[Item]:
+def with_progress(items: Sequence[Item], activity: str, batch: int = _BATCH) -> Iterator[Item]:
     """The items. If they take long, a line in the terminal or notebook counts them, then goes."""
     due = monotonic() + _PATIENCE
     line = ""
     try:
-        for start in range(0, len(items), _BATCH):
+        for start in range(0, len(items), batch):
             if monotonic() >= due and _is_watched():
                 line = f"autograd_lens: {activity}, {start:,} of {len(items):,}"
                 print(line, end="\r", file=sys.stderr, flush=True)
                 due = monotonic() + _PATIENCE / 10
-            yield from items[start : start + _BATCH]
+            yield from items[start : start + batch]
     finally:
         if line:
             print(" " * len(line), end="\r", file=sys.stderr, flush=True)
