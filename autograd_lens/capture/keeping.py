@@ -19,6 +19,7 @@ from autograd_lens.capture.wrappers import (
 from autograd_lens.errors import UnavailableError
 from autograd_lens.graph.fingerprint import Fingerprint
 from autograd_lens.graph.records import Summary
+from autograd_lens.ops.abi import Numbers
 from autograd_lens.ops.statistics import measure
 
 MIB = 1 << 20
@@ -60,6 +61,14 @@ def has_values(tensor: Tensor) -> bool:
         return not (is_transformed(tensor) or torch._C._functorch.is_legacy_batchedtensor(tensor))
 
 
+def readable_part(tensor: Tensor) -> Tensor | None:
+    """The tensor, or the one inside its wrapper, or None if no numbers can be read."""
+    if has_values(tensor):
+        return tensor
+    inner = inner_tensor(tensor)
+    return inner if inner is not None and has_values(inner) else None
+
+
 def is_deallocated(tensor: Tensor) -> bool:
     """Whether its storage was resized to nothing, as in sharded training. Reading it crashes."""
     if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
@@ -91,6 +100,12 @@ class Kept:
         self._measurement = measurement
         self._summary: Summary | None = None
 
+    @classmethod
+    def measured(cls, numbers: Numbers) -> Kept:
+        kept = cls(None)
+        kept._summary = Summary(*numbers)
+        return kept
+
     @property
     def summary(self) -> Summary | None:
         """None for a tensor without readable values, such as a meta tensor."""
@@ -108,6 +123,34 @@ class Kept:
         if self._projections is not None:
             return Fingerprint(tuple(self._projections.tolist()))
         return None if self.copy is None else fingerprint_of(self.copy)
+
+
+class Borrowed(Kept):
+    """The tensor itself, which a watch neither copies nor measures until it needs to."""
+
+    __slots__ = ("_tensor", "_version")
+
+    def __init__(self, tensor: Tensor, version: int) -> None:
+        super().__init__(None)
+        self._tensor, self._version = tensor, version
+
+    @property
+    def tensor(self) -> Tensor | None:
+        """None once it has been written."""
+        is_intact = self._version < 0 or self._tensor._version == self._version
+        return self._tensor if is_intact else None
+
+    @property
+    def summary(self) -> Summary | None:
+        return self.measure().summary
+
+    def measure(self) -> Kept:
+        tensor = self.tensor
+        part = None if tensor is None else readable_part(tensor)
+        try:
+            return FORGOTTEN if part is None else Kept(None, measure(part))
+        except UnavailableError:
+            return UNREADABLE
 
 
 UNREADABLE = Kept(None)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -17,12 +18,17 @@ from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.capture.forward.sources import Site
 from autograd_lens.capture.forward.transforms import Transforms
 from autograd_lens.capture.forward.values import ValueTable
-from autograd_lens.capture.keeping import has_values, summary_of
+from autograd_lens.capture.keeping import Kept
 from autograd_lens.capture.options import Options
 from autograd_lens.capture.replicas import Replicas
+from autograd_lens.capture.steps.pruning import Retention
+from autograd_lens.capture.steps.records import Updater
 from autograd_lens.capture.wrappers import is_transformed
 from autograd_lens.graph.records import BlindSpot, StepRecord
 from autograd_lens.graph.steps import ParameterHistory, Training
+
+if TYPE_CHECKING:
+    from autograd_lens.capture.steps.log import StepLog
 
 _UNNUMBERED = 2**64 - 1
 """The sequence number of leaves, and of the nodes that only raise."""
@@ -67,17 +73,33 @@ class Recording:
         self.leaves: list[Leaf] = []
         """Known when the trace has ended."""
         self.steps: list[StepRecord] = []
-        self.latest_pass: dict[tuple[Any, ...], list[Pass]] = {}
-        """By the call stack of the backward call, the passes of its latest step."""
+        """One for each pass; in a watch, for each that was examined or kept."""
+        self.step = 0
+        """The round of the user's loop that is running, or that ran last."""
+        self.step_log: StepLog | None = None
+        """What happened to gradients and weights. None if the forward pass was not traced."""
+        self.retention = Retention()
         self.first_faulty: dict[str, Pass] = {}
+        """By what was wrong with it, a pass that no later one replaces."""
+        self.kept_steps: set[int] = set()
+        """Steps whose operations all stay, because a NaN was born outside any pass."""
+        self.unobserved_passes: dict[Pass, dict[LiveNode, Kept]] = {}
+        """Passes that a watch kept without having hooked them, with their leaves' ``.grad``."""
+        self.loss_scales: dict[Pass, float] = {}
+        """For the passes under a GradScaler."""
+        self.tensor_hooks: dict[Value, Op] = {}
+        """The calls of ``register_hook``, which are not among ``ops``."""
+        self.optimizers: list[Updater] = []
+        """Those that were built, that stepped or that are in sight. Known when the trace ends."""
+        self.update_count = 0
         self.grad_reads: dict[Site, GradRead] = {}
-        self.optimizer_steps: dict[tuple[object, ...], OptimizerStep] = {}
         self.unscales = False
         """A ``GradScaler`` has looked at gradients."""
         self.has_uncounted_writes = False
         """The code used ``.data``, numpy or a storage, so a version may miss a change."""
         self.called_modules: dict[int, nn.Module] = {}
         self.built_at: dict[int, tuple[nn.Module, Site]] = {}
+        """By id, the modules that were built in the trace and outlived it."""
         self.module_paths: dict[int, str] = {}
         self.optimized: set[int] | None = None
         """The ids of the tensors that the optimizers in sight or at work hold, if there are any."""
@@ -91,11 +113,11 @@ class Recording:
         self.transforms = Transforms(self.values)
         self.replicas = Replicas()
         self.op_count = 0
-        self.first_pass_index = 0
+        self._built_at: dict[int, tuple[weakref.ref[nn.Module], Site]] = {}
         self._functions: dict[Any, Op] = {}
 
     def log(self, op: Op) -> None:
-        op.index = self.op_count
+        op.index, op.step = self.op_count, self.step
         self.op_count += 1
         self.ops.append(op)
         if op.setting is not None and op.setting.captured:
@@ -103,27 +125,37 @@ class Recording:
                 if value.grad_fn is not None:
                     self._functions[value.grad_fn] = op
 
-    def note_step(self, site: Site, optimizer: Optimizer) -> None:
-        tensors = [each for group in optimizer.param_groups for each in group["params"]]
-        key = site.code.co_filename, site.line, *map(id, tensors[:1])
-        step = self.optimizer_steps.setdefault(key, OptimizerStep(site, set()))
-        step.held = set(map(id, tensors))
-        self.optimized = self.optimized or set()
-        self.optimized |= step.held
-        step.after = self.passes[-1] if self.passes else None
-        gradients = (each.grad for each in tensors if each.is_leaf and each.grad is not None)
-        step.is_fed = step.is_fed or not all(map(_is_zero, gradients))
+    @property
+    def optimizer_steps(self) -> dict[tuple[object, ...], OptimizerStep]:
+        return {
+            (each, site): OptimizerStep(site, each.held, each.after, each.fed_calls > 0)
+            for each in self.optimizers
+            for site in each.stepped_at
+        }
 
     def note_optimizer(self, name: str, optimizer: Optimizer) -> None:
+        """A variable holds it. The first to do so names it."""
         held = {id(each) for group in optimizer.param_groups for each in group["params"]}
         self.optimized = (self.optimized or set()) | held
+        if self.step_log is not None:
+            self.step_log.updates.name(optimizer, name)
 
-    def note_assigned(self, tensor: Tensor, gradient: object) -> None:
-        """A ``.grad`` that is set by hand counts as much as one from a backward pass."""
-        if isinstance(gradient, Tensor) and not _is_zero(gradient):
-            leaf = self.values.current(tensor).leaf
-            if leaf is not None:
-                leaf.reached = leaf.moved = True
+    def note_built(self, module: nn.Module, site: Site) -> None:
+        known = self._built_at.get(id(module))
+        if known is None or known[0]() is not module:
+            self._built_at[id(module)] = weakref.ref(module), site
+
+    def list_built_modules(self) -> None:
+        for key, (reference, site) in self._built_at.items():
+            if (module := reference()) is not None:
+                self.built_at[key] = module, site
+
+    def forget_dead(self) -> None:
+        if self.values.has_grown:
+            self._built_at = {
+                x: pair for x, pair in self._built_at.items() if pair[0]() is not None
+            }
+        self.values.forget_dead()
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
@@ -140,21 +172,27 @@ class Recording:
         """Whether some operations ran where the recorder could not see them."""
         return any(each.kind != "unreadable" for each in self.blind_spots)
 
-    def attach(self, new: Pass, roots: list[Any], seeds: list[Any]) -> None:
-        """Give a pass the graph below ``roots``, which are tensors or gradient edges."""
+    def attach(self, new: Pass, roots: list[Any], seeds: list[Any], oldest: int = 0) -> None:
+        """Give a pass the graph below ``roots``, which are tensors or gradient edges.
+
+        Nodes with a sequence number below ``oldest`` will not run, and can wait.
+        """
+        if oldest:
+            self.retention.partial.add(new)
         edges = []
         for root, seed in zip_longest(roots, seeds[: len(roots)]):
             edge = gradient_edge(root)
-            if edge is not None:
+            # A view that was taken under no_grad requires a gradient, and has no node.
+            if edge is not None and edge[0] is not None:
                 edges.append(edge)
                 # A transform's seed is no tensor that a later pass could take.
                 is_plain = isinstance(seed, Tensor) and not is_transformed(seed)
                 new.seeds.append(seed.detach().clone() if is_plain else None)
-        new.nodes = self.walk([grad_fn for grad_fn, _ in edges])
+        new.nodes = self.walk([grad_fn for grad_fn, _ in edges], oldest)
         new.roots = [(self.live[grad_fn], slot) for grad_fn, slot in edges]
 
-    def walk(self, grad_fns: list[Any]) -> list[LiveNode]:
-        nodes = walk(grad_fns, self.live)
+    def walk(self, grad_fns: list[Any], oldest: int = 0) -> list[LiveNode]:
+        nodes = walk(grad_fns, self.live, oldest)
         if not self._functions:
             return nodes
         reentrant = [node for node in nodes if node.grad_fn in self._functions]
@@ -163,7 +201,7 @@ class Recording:
             assert setting is not None
             edges = (gradient_edge(t) for t, value in setting.captured.values() if value.leaf)
             node.side_edges = tuple(walk([edge[0] for edge in edges if edge], self.live))
-        return walk(grad_fns, self.live) if reentrant else nodes
+        return walk(grad_fns, self.live, oldest) if reentrant else nodes
 
     def forget_functions_of(self, op: Op) -> None:
         for value in op.outputs:
@@ -238,8 +276,6 @@ class Recording:
             node.edges, node.op, node.values = (), None, None
         self.values.by_id.clear()
         self.called_modules.clear()
+        if self.step_log is not None:
+            vars(self.step_log).clear()
         vars(self).clear()
-
-
-def _is_zero(gradient: Tensor) -> bool:
-    return has_values(gradient) and summary_of(gradient).state == "zero"

@@ -9,14 +9,19 @@ from typing import Any
 from torch import Tensor
 
 from autograd_lens.capture import blind_spots
+from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.forward.flow import Value
 from autograd_lens.capture.forward.names import name_everything, name_locals
 from autograd_lens.capture.forward.recorder import Recorder
 from autograd_lens.capture.forward.transforms import link_transforms
-from autograd_lens.capture.keeping import UNREADABLE, unobserved
-from autograd_lens.capture.options import Options
+from autograd_lens.capture.keeping import UNREADABLE, has_values, summary_of, unobserved
+from autograd_lens.capture.options import Options, StepLimitReached
 from autograd_lens.capture.recording import Recording
+from autograd_lens.capture.steps.alarms import BadStepError
+from autograd_lens.capture.steps.pruning import complete_passes
+from autograd_lens.capture.steps.summary import summarize
+from autograd_lens.capture.wrappers import is_transformed
 from autograd_lens.graph.collector import collector_paused
 
 _MOST_OUTPUTS = 8
@@ -37,8 +42,12 @@ class Session:
         self, variables: Mapping[str, Any], result: Any, error: BaseException | None
     ) -> Recording:
         """Call after ``stop``. ``result`` is the value of the traced code's last expression."""
-        self._recording.error = error
+        # Neither is a fault of the traced code.
+        is_requested = isinstance(error, BadStepError | StepLimitReached)
+        self._recording.error = None if is_requested else error
         try:
+            with unobserved():
+                self._recorder.steps.close(self._recording.error)
             _conclude(self._recording, variables, result)
         except Exception as failure:
             self._recording.failure, self._recording.is_complete = failure, False
@@ -52,9 +61,21 @@ def record_existing(result: Any, variables: Mapping[str, Any]) -> Recording:
     recording = Recording()
     recording.note_blind_spot(blind_spots.UNTRACED_FORWARD)
     _conclude(recording, variables, result)
+    # An ordinary backward() has freed the graph, so the lens's own pass cannot show what it gave.
+    with unobserved():
+        is_spent = any(node.spent or _was_freed(node) for node in recording.live.values())
+        for leaf in recording.leaves if is_spent else ():
+            gradient = None if leaf.tensor is None else leaf.tensor.grad
+            if gradient is not None:
+                leaf.reached = True
+                leaf.moved = not has_values(gradient) or summary_of(gradient).state != "zero"
     if any(node.is_reentrant for node in recording.live.values()):
         recording.note_blind_spot(blind_spots.REENTRANT)
     return recording
+
+
+def _was_freed(node: LiveNode) -> bool:
+    return any(each.error is not None and not each.was_overwritten for each in node.saved or ())
 
 
 def tensors_of(result: Any) -> list[Tensor]:
@@ -70,6 +91,8 @@ def tensors_of(result: Any) -> list[Tensor]:
 @collector_paused
 def _conclude(recording: Recording, variables: Mapping[str, Any], result: Any) -> None:
     with unobserved():
+        complete_passes(recording)
+        recording.list_built_modules()
         name_locals(recording.values, variables)
         if recording.is_complete and not any(each.kind == "backward" for each in recording.passes):
             _plan_own_passes(recording, tensors_of(result))
@@ -89,6 +112,8 @@ def _conclude(recording: Recording, variables: Mapping[str, Any], result: Any) -
                 recording.values.current(node.variable)
         name_everything(recording, variables)
         link_transforms(recording)
+        if recording.step_log is not None:
+            summarize(recording.step_log)
 
 
 def _plan_own_passes(recording: Recording, results: list[Tensor]) -> None:
@@ -107,7 +132,7 @@ def _plan_own_passes(recording: Recording, results: list[Tensor]) -> None:
     for group in (*([value] for value in others), main):
         tensors = [value.ref() for value in group]
         if group and all(tensor is not None for tensor in tensors):
-            own = Pass("lens", None, group)
+            own = Pass("lens", None, group, step=recording.step)
             own.guessed = group is not main or not all(
                 len(value.shape) == 0 or value.shape == (1,) for value in group
             )
@@ -124,7 +149,7 @@ def _alive(recording: Recording) -> list[Value]:
         for op in recording.ops
         for value in op.outputs
         if op.enclosing is None and (tensor := value.ref()) is not None
-        if recording.values.known(tensor) is value
+        if recording.values.known(tensor) is value and not is_transformed(tensor)
     ]
 
 

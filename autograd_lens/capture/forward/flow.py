@@ -48,6 +48,8 @@ class Leaf:
     """Some pass, kept or not, brought it a gradient."""
     moved: bool = False
     """Some pass, kept or not, brought it a gradient other than zero."""
+    was_updated: bool = False
+    """An optimizer, or the user's own code, has applied a gradient to it."""
 
 
 class Value:

@@ -17,6 +17,7 @@ class Role(Enum):
     GRAD_MODE = auto()
     GRAD_READ = auto()
     GRAD_WRITE = auto()
+    HOOK = auto()
 
 
 class Traits(NamedTuple):
@@ -25,6 +26,10 @@ class Traits(NamedTuple):
     in_place: bool
     sources: slice | None
     """Which tensor arguments lend their numbers to the result. None means all."""
+    is_pure: bool = False
+    """It changes no argument, unless a keyword asks it to."""
+    may_draw: bool = False
+    """It may use a random generator."""
 
 
 def _names(text: str) -> frozenset[str]:
@@ -34,9 +39,15 @@ def _names(text: str) -> frozenset[str]:
 _METADATA = _names(
     "size dim ndimension numel nelement stride storage_offset element_size data_ptr get_device "
     "is_contiguous is_floating_point is_complex is_inference __len__ __repr__ __format__ __hash__ "
-    "__dir__ untyped_storage storage register_hook register_post_accumulate_grad_hook retain_grad "
-    "_is_view has_names"
+    "__dir__ untyped_storage storage register_post_accumulate_grad_hook _is_view has_names"
 )
+_HOOKS = _names("register_hook retain_grad")
+_DRAWS = _names(
+    "alpha_dropout feature_dropout feature_alpha_dropout rrelu gumbel_softmax uniform_ multinomial "
+    "poisson exponential_ scaled_dot_product_attention multi_head_attention_forward lstm gru "
+    "rnn_tanh rnn_relu"
+)
+_DRAWING_PREFIXES = ("dropout", "rand", "bernoulli", "normal_")
 _TENSOR_PROPERTIES = _names("data T mT H mH real imag")
 _ESCAPES = _names(
     "item tolist numpy __array__ __float__ __int__ __index__ __complex__ __bool__ __dlpack__"
@@ -58,6 +69,12 @@ UPDATES_STATISTICS = _names("batch_norm instance_norm")
 """Calls that write their running statistics without counting a version."""
 WRITES_LINEARLY = _names("__setitem__ copy_ fill_ zero_ add_ sub_ neg_")
 """In-place calls whose backward needs none of their floating-point arguments."""
+ALIASES = _names("data detach detach_ requires_grad_")
+"""Calls that give a tensor another name, and read none of its numbers."""
+CLEARS = _names("zero_ _foreach_zero_")
+FILLS = _names("fill_ mul_ _foreach_mul_")
+"""Calls that clear a tensor if their last argument is 0."""
+CLAMPS = _names("clamp_ clip_")
 UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
 
 _BACKWARDS = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
@@ -75,8 +92,10 @@ def traits_of(func: Any) -> Traits:
         # Torch sets `_backward_hooks` while it holds a view's lock, which using the view needs too.
         if name.startswith("set__"):
             role = Role.METADATA
-    if name in _METADATA:
+    if name in _METADATA or name.startswith("_record_function"):
         role = Role.METADATA
+    elif name in _HOOKS:
+        role = Role.HOOK
     elif name == "set_grad":
         role = Role.GRAD_WRITE
     elif name in _ESCAPES:
@@ -93,7 +112,10 @@ def traits_of(func: Any) -> Traits:
     elif name in _OVERWRITES:
         sources = slice(1, None)
     in_place = name in ("__setitem__", "__ipow__") or (name[-1:] == "_" and name[-2:] != "__")
-    return Traits(name, role, in_place and name not in REWIRING, sources)
+    is_pure = role in (Role.COMPUTE, Role.ESCAPE) and not in_place
+    is_pure = is_pure and name not in REWIRING and name not in UPDATES_STATISTICS
+    may_draw = name in _DRAWS or name == "normal" or name.startswith(_DRAWING_PREFIXES)
+    return Traits(name, role, in_place and name not in REWIRING, sources, is_pure, may_draw)
 
 
 def _property_name(accessor: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -28,7 +29,7 @@ from autograd_lens.capture.forward.values import ValueTable
 from autograd_lens.capture.forward.views import placement_of
 from autograd_lens.capture.keeping import SMALL_BYTES, byte_count
 
-_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _sequence_number = torch._C._autograd._get_sequence_nr
 _CONSTANT = frozenset({Value, int, float, bool, str, type(None)})
 
@@ -50,10 +51,10 @@ def random_state(devices: set[torch.device]) -> dict[torch.device, Tensor]:
     return states
 
 
-def read_inputs(
+def read_arguments(
     table: ValueTable, op: Op, traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[Tensor]:
-    """Fill in what is known before the call. Returns the tensors behind ``op.inputs``."""
+    """Fill in the call's arguments. Returns the tensors behind ``op.inputs``."""
     tensors: list[Tensor] = []
     templates, inputs = [], op.inputs
     for each in args:
@@ -70,17 +71,27 @@ def read_inputs(
             op.kwargs[key] = table.template(each, tensors, inputs)
     if traits.sources is not None:
         op.sources = op.inputs[traits.sources]
+    return tensors
+
+
+def read_inputs(
+    table: ValueTable, op: Op, traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Tensor]:
+    """``read_arguments``, and what else only the moment before the call can tell."""
+    tensors = read_arguments(table, op, traits, args, kwargs)
     if op.enclosing is not None:
         _note_captured(table, op, tensors)
     elif op.switch is None and tensors:
         writes = traits.in_place or bool(kwargs and kwargs.get("inplace"))
         hides_saved = (
             (writes and (op.name == "__setitem__" or tensors[0]._is_view()))
-            or _saved_tensor_hooks(True) is not None
+            or saved_tensor_hooks(True) is not None
             or op.name.startswith("_foreach_")
         )
         if op.is_function or (hides_saved and any(value.requires_grad for value in op.inputs)):
             _prepare_rerun(table, op, tensors, writes)
+    if op.setting is None and traits.may_draw and not op.in_transform:
+        op.setting = Setting(random_state({value.device for value in op.inputs}), _autocast(op))
     if op.setting is None and (op.is_function or torch._C._is_any_autocast_enabled()):
         op.setting = Setting({}, _autocast(op))
     op.first_sequence = _sequence_number()
@@ -90,8 +101,7 @@ def read_inputs(
 def read_outputs(
     table: ValueTable, op: Op, traits: Traits, tensors: list[Tensor], result: Any
 ) -> None:
-    """Fill in what the call made and what it changed."""
-    op.last_sequence = _sequence_number()
+    """Fill in what the call made and what it changed. ``op.last_sequence`` must be known."""
     changed = _changed_inputs(op, traits, tensors)
     for tensor in (result,) if type(result) is Tensor else tensors_in(result):
         for each in tensors:
@@ -231,7 +241,10 @@ def _note_captured(table: ValueTable, op: Op, tensors: list[Tensor]) -> None:
 
 
 def _autocast(op: Op) -> dict[str, torch.dtype]:
-    kinds = {value.device.type for value in op.inputs}
+    return autocast_state({value.device.type for value in op.inputs})
+
+
+def autocast_state(kinds: Iterable[str]) -> dict[str, torch.dtype]:
     return {
         kind: torch.get_autocast_dtype(kind)
         for kind in kinds

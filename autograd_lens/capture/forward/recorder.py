@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -14,36 +14,37 @@ import torch
 from torch import Tensor, nn
 from torch._C import DisableTorchFunction
 from torch.compiler import is_compiling
+from torch.optim import Optimizer
 from torch.overrides import handle_torch_function
 
 from autograd_lens.capture import blind_spots, patches
-from autograd_lens.capture.backward.calls import BackwardCall
-from autograd_lens.capture.forward.flow import SEQUENCES, Op, version_of
-from autograd_lens.capture.forward.frames import Context, Stack
+from autograd_lens.capture.backward.nodes import next_sequence_number
+from autograd_lens.capture.forward.frames import Stack
 from autograd_lens.capture.forward.functions import HIDES_WRITES, UNSCALE, Role, Traits, traits_of
-from autograd_lens.capture.forward.names import has_nameless_argument, name_locals
-from autograd_lens.capture.forward.operations import (
-    escaped_form,
-    note_update,
-    read_inputs,
-    read_outputs,
-    tensors_in,
-)
-from autograd_lens.capture.forward.sources import Site
-from autograd_lens.capture.forward.switches import Switches
+from autograd_lens.capture.forward.names import name_locals
+from autograd_lens.capture.forward.operations import autocast_state, saved_tensor_hooks
+from autograd_lens.capture.forward.reading import CallReader
+from autograd_lens.capture.forward.sources import TORCH_FOLDER, Site
 from autograd_lens.capture.forward.tracebacks import make_relay
 from autograd_lens.capture.forward.transforms import is_functionalizing, is_transforming
 from autograd_lens.capture.interrupts import Uninterrupted
-from autograd_lens.capture.keeping import dispatch_hidden
+from autograd_lens.capture.keeping import dispatch_hidden, unobserved
 from autograd_lens.capture.older_torch import LensMode
-from autograd_lens.capture.recording import GradRead, Recording
+from autograd_lens.capture.recording import Recording
+from autograd_lens.capture.steps import tape, writes
+from autograd_lens.capture.steps.optimizer_calls import OptimizerCall
 from autograd_lens.capture.wrappers import in_transform
 
 OPERATION_LIMIT = 1_000_000
 _HANDLE_TORCH_FUNCTION = handle_torch_function.__code__
 # Looking up an enum's member costs as much as a function call, and every operation needs several.
 _COMPUTE, _METADATA, _BACKWARD = Role.COMPUTE, Role.METADATA, Role.BACKWARD
-_GRAD_MODE, _GRAD_WRITE = Role.GRAD_MODE, Role.GRAD_WRITE
+_GRAD_MODE, _GRAD_READ, _GRAD_WRITE = Role.GRAD_MODE, Role.GRAD_READ, Role.GRAD_WRITE
+_HOOK = Role.HOOK
+_AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
+_other_modes = torch._C._len_torch_function_stack
+_is_tracing = torch._C._is_tracing
+_any_autocast = torch._C._is_any_autocast_enabled
 
 
 class Recorder(LensMode):
@@ -51,12 +52,12 @@ class Recorder(LensMode):
         super().__init__()
         self.busy = False
         """True inside a recorded call, whose own inner calls belong to it."""
-        self.recording = self._recording = recording
-        self._table = recording.values
-        self._stack = Stack(opener, partial(name_locals, self._table))
-        self._switches = Switches(self._stack)
+        self.is_installed = False
+        self.recording = recording
+        self._stack = Stack(opener, partial(name_locals, recording.values))
+        self._reader = CallReader(recording, self._stack, sys._getframe())
+        self.steps = self._reader.steps
         self._traits: dict[Any, Traits] = {}
-        self._function: Op | None = None
         self._thread = threading.get_ident()
         self._stopped = False
 
@@ -64,15 +65,16 @@ class Recorder(LensMode):
     def start(self) -> None:
         patches.install(self)
         self.__enter__()
+        self.is_installed = True
 
     @Uninterrupted()
     def stop(self) -> None:
-        self._stopped = True
+        self._stopped, self.is_installed = True, False
         try:
             patches.take_off_for_good(self)
         finally:
             patches.uninstall(self)
-        self._recording.called_modules = dict(self._stack.modules)
+        self.recording.called_modules = dict(self._stack.modules)
         self._stack.close()
 
     def __torch_function__(
@@ -85,8 +87,8 @@ class Recorder(LensMode):
             traits = self._traits.get(func)
             if traits is None:
                 traits = self._traits[func] = traits_of(func)
-                self._recording.unscales |= traits.name == UNSCALE
-                self._recording.has_uncounted_writes |= traits.name in HIDES_WRITES
+                self.recording.unscales |= traits.name == UNSCALE
+                self.recording.has_uncounted_writes |= traits.name in HIDES_WRITES
             frame = sys._getframe(1)
             if frame.f_code is _HANDLE_TORCH_FUNCTION and frame.f_back and frame.f_back.f_back:
                 frame = frame.f_back.f_back
@@ -103,11 +105,41 @@ class Recorder(LensMode):
         if role is _METADATA or self.busy or not self._is_watching():
             return relay(func, args, kwargs)
         if role is _GRAD_MODE:
-            self._guarded(self._switches.grad_mode, frame, *args)
+            self.guarded(self._reader.switches.grad_mode, frame, *args)
             return func(*args, **kwargs)
         if role is _GRAD_WRITE:
-            self._guarded(self._recording.note_assigned, *args)
+            self.guarded(writes.note_assignment, self.steps, frame, *args)
             return relay(func, args, kwargs)
+        if role is _HOOK:
+            self.guarded(self._note_hook, frame, site, traits, func, args[0])
+            return relay(func, args, kwargs)
+        steps, file = self.steps, site.code.co_filename
+        if role is _GRAD_READ:
+            if not file.startswith(TORCH_FOLDER):
+                self.guarded(steps.gradients.note_read, args[0])
+            elif file == writes.CLIPPING_FILE:
+                self.guarded(writes.note_clipping, steps, frame, args[0])
+            if file.startswith(TORCH_FOLDER) and not steps.is_examined:
+                return relay(func, args, kwargs)
+            return self._record(frame, site, traits, func, func, relay, args, kwargs)
+        if role is not _BACKWARD and steps.optimizer_at is None:
+            try:
+                is_new_step = steps.rounds.starts_round(frame, next_sequence_number())
+            except Exception as failure:
+                self._fail(failure)
+                is_new_step = False
+            if is_new_step:
+                self.guarded(steps.next_step)
+                self.raise_interruption()
+        is_pure = traits.is_pure and not (kwargs and (kwargs.get("inplace") or "out" in kwargs))
+        if is_pure and file == writes.SCALER_FILE and traits.name == "mul":
+            steps.scale = args[1]
+        elif not is_pure and role is _COMPUTE:
+            is_gradient = self.guarded(writes.note_edits, steps, frame, traits, args, kwargs)
+            if is_gradient and not steps.is_examined and file.startswith(TORCH_FOLDER):
+                return relay(func, args, kwargs)
+        if not steps.is_examined and self._can_tape(is_pure, func):
+            return self._tape(frame, site, traits, func, relay, args, kwargs)
         return self._record(frame, site, traits, func, func, relay, args, kwargs)
 
     def hidden_call(
@@ -119,9 +151,11 @@ class Recorder(LensMode):
         args: Any,
         kwargs: Any,
     ) -> Any:
-        site = self._guarded(self._stack.site, frame) if self._is_watching() else None
+        site = self.guarded(self._stack.site, frame) if self._is_watching() else None
         if site is None:
             return run(*args, **kwargs)
+        if func is not torch.autograd.grad:
+            self._enter(frame)
         traits = Traits(name, _BACKWARD if func is torch.autograd.grad else _COMPUTE, False, None)
         return self._record(frame, site, traits, func, run, _call, args, kwargs)
 
@@ -129,40 +163,144 @@ class Recorder(LensMode):
     def compiled_call(self, wrapper: FrameType) -> Iterator[None]:
         """Record the call that dynamo's wrapper is about to make as one operation."""
         traits = Traits("torch.compile", Role.COMPUTE, False, None)
-        site = self._guarded(self._stack.site, wrapper) if self._is_watching() else None
+        site = self.guarded(self._stack.site, wrapper) if self._is_watching() else None
+        self.guarded(self.steps.enter, wrapper)
         given = wrapper.f_locals["args"], wrapper.f_locals["kwargs"]
-        opened = site and self._guarded(self._before, wrapper, site, traits, None, *given)
+        opened = site and self.guarded(self._reader.before, wrapper, site, traits, None, *given)
         self.busy = True
         try:
             yield
         finally:
             self.busy = False
         if opened:
-            self._recording.note_blind_spot(blind_spots.compiled(opened[0].location))
-            self._guarded(self._after, *opened, site, traits, wrapper.f_locals.get("result"))
+            self.recording.note_blind_spot(blind_spots.compiled(opened[0].location))
+            self.guarded(self._reader.after, *opened, site, traits, wrapper.f_locals.get("result"))
 
     def inference_mode(self, frame: FrameType, context: Any) -> None:
-        self._guarded(self._switches.inference_mode, frame, context)
+        self.guarded(self._reader.switches.inference_mode, frame, context)
 
     def module_added(self, frame: FrameType, module: nn.Module) -> None:
-        site = self._guarded(self._stack.user_site, frame)
+        site = self.guarded(self._stack.user_site, frame)
         if site is not None and module is not None:
-            self._recording.built_at.setdefault(id(module), (module, site))
+            self.recording.note_built(module, site)
 
-    def optimizer_stepped(self, frame: FrameType, optimizer: torch.optim.Optimizer) -> None:
-        if site := self._guarded(self._stack.user_site, frame):
-            self._guarded(self._recording.note_step, site, optimizer)
+    def optimizer_built(self, frame: FrameType, optimizer: Optimizer) -> None:
+        if updater := self.guarded(self.steps.updates.updater, optimizer):
+            updater.built_at = self.guarded(self._stack.user_site, frame)
+
+    def optimizer_call(self, optimizer: Optimizer, has_closure: bool) -> OptimizerCall:
+        return OptimizerCall(self, optimizer, has_closure)
+
+    def scheduler_stepped(self, frame: FrameType, scheduler: Any) -> None:
+        site = self.guarded(self._stack.user_site, frame)
+        self.guarded(self.steps.updates.note_scheduler, scheduler, site)
+
+    def autocast_entered(self, frame: FrameType) -> None:
+        if not _any_autocast():
+            self.steps.updates.autocast_site = self.guarded(self._stack.user_site, frame)
+
+    def guarded(self, action: Callable[..., Any], *args: Any) -> Any:
+        """Do some work of the lens's amid the user's code, which a fault in it must not harm."""
+        if self._stopped:
+            return None
+        try:
+            with DisableTorchFunction(), dispatch_hidden():
+                return action(*args)
+        except Exception as failure:
+            self._fail(failure)
+            return None
+
+    def raise_interruption(self) -> None:
+        """End the user's run, if they asked for that at this step."""
+        error, self.steps.interruption = self.steps.interruption, None
+        if error is not None:
+            raise error
+
+    def _enter(self, frame: FrameType) -> None:
+        self.guarded(self.steps.enter, frame)
+        self.raise_interruption()
+
+    def _note_hook(
+        self, frame: FrameType, site: Site, traits: Traits, func: Any, tensor: Tensor
+    ) -> None:
+        self.steps.has_hooks = True
+        value = self.recording.values.known(tensor) if self.steps.is_examined else None
+        if value is not None and traits.name == "register_hook":
+            op = self._reader.new_op(traits.name, func, site, self._stack.context(frame))
+            self.recording.tensor_hooks[value] = op
 
     def _is_watching(self) -> bool:
         if self._stopped or threading.get_ident() != self._thread:
             return False
-        if torch._C._is_tracing():
-            self._recording.note_blind_spot(blind_spots.JIT_TRACE)
+        if _is_tracing():
+            self.recording.note_blind_spot(blind_spots.JIT_TRACE)
             return False
         if in_transform() and is_functionalizing():
-            self._recording.note_blind_spot(blind_spots.FUNCTIONALIZED)
+            self.recording.note_blind_spot(blind_spots.FUNCTIONALIZED)
             return False
         return True
+
+    def _can_tape(self, is_pure: bool, func: Any) -> bool:
+        """Whether the call can be read as well later as now."""
+        steps = self.steps
+        # Beside a backward that trains, `autograd.grad` only computes a part of some loss.
+        if not (is_pure or (func is torch.autograd.grad and steps.accumulates)):
+            return False
+        if not is_pure:
+            self.guarded(steps.settle)
+        return not (
+            self._reader.function
+            or steps.gradients.is_handed_out
+            or _other_modes()
+            or saved_tensor_hooks(True)
+            or is_transforming()
+        )
+
+    def _tape(
+        self,
+        frame: FrameType,
+        site: Site,
+        traits: Traits,
+        func: Any,
+        relay: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        steps, held, result, error = self.steps, args, None, None
+        try:
+            switch = self._reader.switches.current()
+            if switch is not None and not steps.rounds.is_inside:
+                context = None  # Such as validation, between two epochs.
+            else:
+                context = self._stack.context(frame)
+            if list in map(type, args):  # The user may go on filling it.
+                held = tuple([list(each) if type(each) is list else each for each in args])
+            autocast = _any_autocast() and autocast_state(_AUTOCAST_DEVICES)
+        except Exception as failure:
+            self._fail(failure)
+            context = None
+        if context is None or context.in_optimizer or (context.in_fsdp and switch):
+            return relay(func, args, kwargs)
+        first = next_sequence_number()
+        try:
+            self.busy = True
+            result = relay(func, args, kwargs)
+            return result
+        except Exception as raised:
+            error = raised
+            raise
+        finally:
+            self.busy = False
+            entries = steps.tape.entries
+            call = traits, func, site, context, switch, autocast, held, kwargs, result, error
+            entries.append(tape.Entry(*call, first, next_sequence_number(), steps.rounds.step))
+            if type(result) is Tensor and not result.is_nested:
+                steps.tape.bytes += result.numel() * result.itemsize
+            if error is not None:
+                self.guarded(steps.flush)
+                del error  # With this frame in its traceback, it would form a cycle.
+            elif steps.tape.bytes > tape.MOST_BYTES or len(entries) > tape.MOST_CALLS:
+                self.guarded(steps.relieve)
 
     def _record(
         self,
@@ -175,12 +313,13 @@ class Recorder(LensMode):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
-        enclosing = self._function
+        reader, steps = self._reader, self.steps
+        enclosing = reader.function
         try:
             self.busy = True
             try:
                 with DisableTorchFunction(), dispatch_hidden():
-                    op, context, state = self._before(frame, site, traits, func, args, kwargs)
+                    op, context, state = reader.before(frame, site, traits, func, args, kwargs)
             except Exception as failure:
                 self._fail(failure)
             if self._stopped:
@@ -188,7 +327,11 @@ class Recorder(LensMode):
             if traits.role is _BACKWARD:
                 kwargs = state.arguments(kwargs)
             elif op.is_function:
-                self._function, self.busy = enclosing or op, False
+                reader.function, self.busy = enclosing or op, False
+            if steps.interruption is not None:
+                if traits.role is _BACKWARD:
+                    state.cancel()
+                self.raise_interruption()
             result = None
             try:
                 result = relay(run, args, kwargs)
@@ -199,110 +342,29 @@ class Recorder(LensMode):
                 self.busy = True
                 try:
                     with DisableTorchFunction(), dispatch_hidden():
-                        self._after(op, context, state, site, traits, result)
+                        reader.after(op, context, state, site, traits, result)
                 except Exception as failure:
                     self._fail(failure)
+                if len(self.recording.ops) > OPERATION_LIMIT:
+                    self._give_up(f"Recording stopped after {OPERATION_LIMIT:,} operations.")
+            if steps.interruption is not None:
+                self.raise_interruption()
             return result
         finally:
-            self._function, self.busy = enclosing, False
-
-    def _before(
-        self, frame: FrameType, site: Site, traits: Traits, func: Any, args: Any, kwargs: Any
-    ) -> tuple[Op, Context, Any]:
-        """The new operation, where it runs, and what ``_after`` needs to finish it."""
-        context = self._stack.context(frame)
-        op = Op(traits.name, func, site if context.is_user else self._stack.place(context, site))
-        op.call, op.module, op.enclosing = context.call, context.module, self._function
-        op.switch = self._switches.current()
-        if context.in_optimizer and traits.role is not _BACKWARD:
-            written = tensors_in(args[:1])
-            return op, context, [(each, version_of(each)) for each in written if each.requires_grad]
-        if is_transforming():
-            args, kwargs = self._recording.transforms.arguments(op, args, kwargs)
-        tensors = read_inputs(self._table, op, traits, args, kwargs)
-        if self._stack.has_unread_variables or has_nameless_argument(op):
-            self._stack.read_variables(frame)
-        if traits.role is _BACKWARD:
-            return op, context, BackwardCall(self._recording, op, args, kwargs)
-        return op, context, tensors
-
-    def _after(
-        self, op: Op, context: Context, state: Any, site: Site, traits: Traits, result: Any
-    ) -> None:
-        recording, role = self._recording, traits.role
-        if is_transforming():
-            result = recording.transforms.result(op, result)
-        if role is _BACKWARD:
-            state.finish(result)
-        elif context.in_optimizer:
-            note_update(self._table, op, state)
-            if op.outputs:
-                recording.log(op)
-        elif op.error is not None:
-            recording.log(op)
-            recording.failed_op = op
-        elif role is _COMPUTE:
-            read_outputs(self._table, op, traits, state, result)
-            if op.outputs:
-                recording.log(op)
-        elif role is Role.ESCAPE:
-            op.escaped = escaped_form(result, state[0])
-            recording.log(op)
-        else:
-            self._grad_read(op, context, traits, state[0], result)
-        targets = self._stack.names_for(context, site)
-        if targets and op.outputs:
-            self._name_results(targets, result)
-        if len(recording.ops) > OPERATION_LIMIT:
-            self._give_up(f"Recording stopped after {OPERATION_LIMIT:,} operations.")
-
-    def _grad_read(
-        self, op: Op, context: Context, traits: Traits, tensor: Tensor, gradient: Tensor | None
-    ) -> None:
-        recording, value = self._recording, op.inputs[0]
-        if gradient is None:
-            if context.is_user and op.site is not None:
-                after_backward = recording.passes[-1] if recording.passes else None
-                read = GradRead(value, op, after_backward, tensor.retains_grad)
-                recording.grad_reads[op.site] = read
-            return
-        for earlier in reversed(recording.passes):
-            if earlier.kind == "backward":
-                op.inputs += earlier.losses
-                break
-        known = self._table.known(gradient)
-        if known is None or known.version != version_of(gradient):
-            read_outputs(self._table, op, traits, [tensor], gradient)
-            recording.log(op)
-
-    def _name_results(self, targets: tuple[str, ...], result: Any) -> None:
-        results = (result,) if len(targets) == 1 else result
-        if isinstance(results, SEQUENCES) and len(results) == len(targets):
-            for name, tensor in zip(targets, results, strict=True):
-                value = self._table.known(tensor) if isinstance(tensor, Tensor) else None
-                if value is not None and name != "_":
-                    value.name = name
-
-    def _guarded(self, action: Callable[..., Any], *args: Any) -> Any:
-        if self._stopped:
-            return None
-        try:
-            with DisableTorchFunction(), dispatch_hidden():
-                return action(*args)
-        except Exception as failure:
-            self._fail(failure)
-            return None
+            reader.function, self.busy = enclosing, False
 
     def _fail(self, failure: Exception) -> None:
         if self._stopped:
             return
-        self._recording.failure = failure
+        self.recording.failure = failure
         self._give_up(f"Recording stopped at a fault in the lens ({failure!r}); please report it.")
 
     def _give_up(self, reason: str) -> None:
         self._stopped = True
-        self._recording.is_complete = False
-        self._recording.note_blind_spot(blind_spots.incomplete(reason))
+        self.recording.is_complete = False
+        with suppress(Exception), unobserved():
+            self.steps.settle()  # A graph that a watch has retained must still be freed.
+        self.recording.note_blind_spot(blind_spots.incomplete(reason))
 
 
 def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -18,11 +20,37 @@ from autograd_lens.capture.forward.flow import (
     version_of,
 )
 from autograd_lens.capture.forward.views import is_refused_view
-from autograd_lens.capture.keeping import MIB, Budget, Kept, byte_count, has_values
+from autograd_lens.capture.keeping import (
+    FORGOTTEN,
+    MIB,
+    Borrowed,
+    Budget,
+    Kept,
+    byte_count,
+    has_values,
+)
 from autograd_lens.capture.older_torch import RESURRECTS_TENSORS, node_owner, weak_reference
+from autograd_lens.capture.sharding import shard_of
 
 _LONG_LIST = 64
 _CUSTOM = torch.autograd.function.BackwardCFunction
+
+
+class _StrongReference:
+    """To a parameter, because ``swap_tensors``, which ``Module.to`` may use, refuses weak ones."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor: Tensor | None = tensor
+
+    def __call__(self) -> Tensor | None:
+        return self.tensor
+
+    def let_go_if_last(self) -> None:
+        if self.tensor is not None and not RESURRECTS_TENSORS:
+            weak, self.tensor = weakref.ref(self.tensor), None
+            self.tensor = weak()
 
 
 class ValueTable:
@@ -32,7 +60,19 @@ class ValueTable:
         """By depth and name, the modules and optimizers that functions had in their variables."""
         self.budget = Budget()
         self.rerun_budget = Budget(large=256 * MIB)
+        self.seen_bytes = 0
+        """Of all values so far, kept or not."""
+        self.borrowed: list[Value] = []
+        self.borrowed_bytes = 0
+        self._borrows = False
+        self._has_new_parameters = False
+        self._size = 0
         self._log = log
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether ``forget_dead`` is worth its time."""
+        return self._has_new_parameters or len(self.by_id) > 2 * self._size + 256
 
     def known(self, tensor: Tensor) -> Value | None:
         value = self.by_id.get(id(tensor))
@@ -49,6 +89,8 @@ class ValueTable:
                 self._join_graph(value.producer)
                 return value
             return self.add(tensor, value.producer, value.memory, value, settled=False)
+        if value.kept is FORGOTTEN:
+            self._keep(value, tensor)
         return value
 
     def add(
@@ -65,12 +107,19 @@ class ValueTable:
         another point of the backward pass. So a view that is not ``settled`` is left alone.
         """
         is_parameter = type(tensor) is not Tensor and isinstance(tensor, nn.Parameter)
-        # torch.utils.swap_tensors, which Module.to may use, refuses weakly referenced tensors.
-        ref = (lambda: tensor) if is_parameter else weak_reference(tensor)
+        ref: Callable[[], Tensor | None]
+        if not is_parameter:
+            ref = weak_reference(tensor)
+        elif earlier is not None and earlier.ref() is tensor:
+            ref = earlier.ref
+        else:
+            ref, self._has_new_parameters = _StrongReference(tensor), True
         value = self.by_id[id(tensor)] = Value(tensor, ref, producer, memory)
-        value.kept = self.budget.keep(tensor)
+        self._keep(value, tensor)
         if earlier is not None:
             value.name, value.leaf = earlier.name, earlier.leaf
+        elif is_parameter and (shard := shard_of(tensor)) is not None:
+            value.leaf = self.current(shard).leaf
         if value.requires_grad and (settled or not _is_tracked_view(tensor)):
             self.settle(value, tensor)
         elif is_parameter and value.leaf is None:
@@ -96,7 +145,31 @@ class ValueTable:
             value.owner = tensor
 
     def forget_dead(self) -> None:
+        """A loop may build a model in each round, so parameters that only the lens holds go too."""
+        for value in self.by_id.values() if self._has_new_parameters else ():
+            if isinstance(value.ref, _StrongReference):
+                value.ref.let_go_if_last()
         self.by_id = {key: value for key, value in self.by_id.items() if value.ref() is not None}
+        self._has_new_parameters, self._size = False, len(self.by_id)
+
+    def start_borrowing(self) -> None:
+        """From now on, hold each new value's own tensor in place of a copy or its statistics."""
+        self._borrows = True
+
+    def stop_borrowing(self) -> None:
+        """Copy what was borrowed, as far as the budget goes."""
+        self._borrows = False
+        for value, borrowed in self._take_borrowed():
+            tensor = borrowed.tensor
+            value.kept = FORGOTTEN if tensor is None else self.budget.keep(tensor)
+
+    def measure_borrowed(self) -> None:
+        for value, borrowed in self._take_borrowed():
+            value.kept = borrowed.measure()
+
+    def forget_borrowed(self) -> None:
+        for value, _ in self._take_borrowed():
+            value.kept = FORGOTTEN
 
     def template(self, argument: Any, tensors: list[Tensor], values: list[Value]) -> Any:
         """``argument`` with a Value for each tensor in it. Appends both to the lists."""
@@ -126,6 +199,20 @@ class ValueTable:
                     return
                 raise
             value.kept = Kept(value.tied.detach())
+
+    def _keep(self, value: Value, tensor: Tensor) -> None:
+        size = value.dtype.itemsize * math.prod(value.shape) if type(tensor) is Tensor else 0
+        self.seen_bytes += size
+        if self._borrows:
+            value.kept = Borrowed(tensor, value.version)
+            self.borrowed.append(value)
+            self.borrowed_bytes += size
+        else:
+            value.kept = self.budget.keep(tensor)
+
+    def _take_borrowed(self) -> list[tuple[Value, Borrowed]]:
+        values, self.borrowed, self.borrowed_bytes = self.borrowed, [], 0
+        return [(value, value.kept) for value in values if isinstance(value.kept, Borrowed)]
 
     def _join_graph(self, function: Op) -> None:
         """Bring up to date the results that were recorded before torch gave them their node."""
