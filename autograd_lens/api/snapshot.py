@@ -38,7 +38,7 @@ VERSION = 2
 
 _NODES_PER_CHUNK = 250
 _MOST_PARAMETER_LINES = 10_000
-_MOST_VISITS = 2_000_000
+_MOST_VISITS = 600_000
 _LARGE_TENSORS_PER_NODE = 4
 """A result, its gradient, and about two saved tensors."""
 

@@ -61,11 +61,6 @@ def scene_of(view: View, findings: Sequence[Finding], overlay: Overlay | None = 
     )
 
 
-def fork(folding: Folding) -> Folding:
-    """The same groups, to be opened and closed apart from the original."""
-    return folding.redrawn()
-
-
 def repetition_series(folding: Folding, group: str) -> Series:
     return _series("Gradient norm by repetition", folding.series(group))
 
