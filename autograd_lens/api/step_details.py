@@ -5,12 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from autograd_lens.api.stepper_state import stepper_state
-from autograd_lens.graph.records import Graph, Summary
+from autograd_lens.backward.stepping.chain_rule import ChainRule
+from autograd_lens.errors import LensError
+from autograd_lens.graph.records import Edge, Graph, Summary
 from autograd_lens.render.facts import MOST_ROWS
 from autograd_lens.render.tensor_pages import summary_of
 
 if TYPE_CHECKING:
     from autograd_lens.api.stepper import Stepper
+
+_MOST_RULES = 4
 
 Progress = Literal["done", "partial", "ready", "waiting", "outside"]
 
@@ -44,9 +48,12 @@ class StepDetail(TypedDict):
     hook: str
     identity: bool
     can_be_identity: bool
+    chain: list[ChainRule | None]
+    """For each input of a node that has run, where its tensors are tiny."""
 
 
-def step_detail(stepper: Stepper, graph: Graph, node: int) -> StepDetail:
+def step_detail(stepper: Stepper, graph: Graph, node: int, values: bool = False) -> StepDetail:
+    """The chain rule consists of tensors' values, so it is left out without ``values``."""
     state = stepper.state(node)
     inside = state != "outside"
     inputs = graph.nodes[node].inputs[:MOST_ROWS] if inside else ()
@@ -58,7 +65,19 @@ def step_detail(stepper: Stepper, graph: Graph, node: int) -> StepDetail:
         hook=stepper_state(stepper).hook_note(node) if inside else "",
         identity=any(edit.node == node and edit.index is None for edit in stepper.edits),
         can_be_identity=inside and stepper.can_be_identity(node),
+        chain=[
+            _chain_rule(stepper, edge)
+            for edge in inputs[:_MOST_RULES]
+            if values and state == "done"
+        ],
     )
+
+
+def _chain_rule(stepper: Stepper, edge: Edge) -> ChainRule | None:
+    try:
+        return None if edge.target is None else stepper.chain_rule(edge.source, edge.index)
+    except LensError:  # The node refuses a gradient other than its own.
+        return None
 
 
 def _meetings(graph: Graph, stepper: Stepper, node: int) -> list[Meeting]:

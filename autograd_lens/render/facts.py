@@ -121,9 +121,9 @@ class Overview:
     """For each colour in the DOT, its twin in the dark theme."""
 
 
-def overview(graph: Graph, findings: Sequence[Finding], verdict: Verdict | str) -> Overview:
+def overview(graph: Graph, findings: Sequence[Finding], verdict: Verdict) -> Overview:
     return Overview(
-        Verdict("inconclusive", verdict) if isinstance(verdict, str) else verdict,
+        verdict,
         [_finding_facts(graph, finding) for finding in findings[:_MOST_FINDINGS]],
         len(findings),
         graph.error,

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from autograd_lens.errors import ArgumentError, UnavailableError
-from autograd_lens.graph.parameters import ParameterRow, parameter_rows
 from autograd_lens.jupyter.explorers import for_node
 from autograd_lens.jupyter.lens.inspection import inspect_node
 from autograd_lens.jupyter.protocol import request
 from autograd_lens.render.dot import Overlay
 from autograd_lens.render.facts import MOST_ROWS, NodeFacts, NodeLink, Overview, node_link
 from autograd_lens.render.matches import Match, find_matches
-from autograd_lens.render.scenes import Scene, Series, repetition_series, scene_of, step_series
+from autograd_lens.render.scenes import Scene, Series, repetition_series, scene_of
 
 if TYPE_CHECKING:
     from autograd_lens.jupyter.lens.widget import LensWidget
@@ -100,16 +99,6 @@ def members(lens: LensWidget, view: str, box: str) -> list[NodeLink]:
 @request("lens.repetitions")
 def repetitions(lens: LensWidget, view: str, group: str) -> Series:
     return repetition_series(lens.session(view).folding, group)
-
-
-@request("lens.steps")
-def steps(lens: LensWidget) -> list[Series]:
-    return step_series(lens.graph)
-
-
-@request("lens.parameters")
-def parameters(lens: LensWidget) -> list[ParameterRow]:
-    return parameter_rows(lens.graph, lens.trace.findings)
 
 
 @request("lens.explorer")

@@ -28,6 +28,8 @@ class Session:
     stepper: Stepper | None = None
     training_step: int = 0
     """The step of training that the stepper walks."""
+    term: str = ""
+    """The name of the one term of the loss that the stepper walks, if any."""
     results: dict[int, Result] = field(default_factory=dict)
     """By node, what Call returned. The latest comes last."""
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 
+from autograd_lens.api.attribution import terms_of
 from autograd_lens.api.step_details import Progress, StepDetail, step_detail
+from autograd_lens.api.stepper import Stepper
 from autograd_lens.api.stepper_state import stepper_state
+from autograd_lens.api.steps import step_to_show
 from autograd_lens.backward.stepping.records import LeafChange
 from autograd_lens.errors import ArgumentError
 from autograd_lens.graph.records import Edge, Graph
@@ -40,6 +43,8 @@ class StepCommand(TypedDict, total=False):
     ]
     step: int | None
     """For ``start``: the training step to walk. By default, that of the first finding."""
+    term: int
+    """For ``start``: walk only this term of the step's loss, and to the end."""
     node: int
     index: int
     text: str | None
@@ -57,6 +62,8 @@ class StepView(TypedDict):
     scene: Scene | None
     """Set where a group had to open."""
     training_step: int
+    term: NotRequired[str]
+    """The name of the term, if the pass has only that one's gradient."""
     position: int
     total: int
     message: str
@@ -73,20 +80,16 @@ class StepView(TypedDict):
 def step(lens: LensWidget, view: str, command: StepCommand) -> StepView:
     session = lens.session(view)
     if command["action"] == "start":
-        session.stepper = lens.trace.stepper(
-            {k.step: k.root for k in lens.overview.kept_steps}.get(command.get("step") or -1)
-        )
-        first = session.stepper.next
-        session.training_step = first.step if first else 0
+        _start(lens, session, command)
     stepper, folding = session.stepping(), session.folding
     before = folding.view()
-    if _move(session, command) or command["action"] == "start":
+    if _move(session, command) or (command["action"] == "start" and not session.term):
         if (shown := stepper.last or stepper.next) is not None:
             folding.reveal(shown.id)
     else:
         _other(lens, session, command)
     after = folding.view()
-    return StepView(
+    reply = StepView(
         scene=None if after is before else current_scene(lens, view),
         training_step=session.training_step,
         position=stepper.position,
@@ -102,6 +105,9 @@ def step(lens: LensWidget, view: str, command: StepCommand) -> StepView:
         arrows=_arrows(lens.graph, session),
         edits=[edit.text for edit in stepper.edits],
     )
+    if session.term:
+        reply["term"] = session.term
+    return reply
 
 
 @request("lens.stop_stepping")
@@ -111,13 +117,24 @@ def stop_stepping(lens: LensWidget, view: str) -> None:
 
 @request("lens.step_detail")
 def detail(lens: LensWidget, view: str, node: int) -> StepDetail:
-    return step_detail(lens.session(view).stepping(), lens.graph, lens.node(node).id)
+    return step_detail(lens.session(view).stepping(), lens.graph, lens.node(node).id, values=True)
 
 
 @request("lens.step_leaves")
 def step_leaves(lens: LensWidget, view: str) -> list[LeafChange]:
     changes = lens.session(view).stepping().compare()
     return sorted(changes, key=lambda change: not (change.changed and change.complete))[:MOST_ROWS]
+
+
+def _start(lens: LensWidget, session: Session, command: StepCommand) -> None:
+    step = step_to_show(lens.trace, command.get("step"))
+    if "term" in command:
+        term = terms_of(lens.trace, step)[command["term"]]
+        stepper = Stepper(lens.trace, term)
+        stepper.run()
+    else:
+        term, stepper = None, Stepper(lens.trace, step=step)
+    session.stepper, session.training_step, session.term = stepper, step, term.name if term else ""
 
 
 def _move(session: Session, command: StepCommand) -> bool:

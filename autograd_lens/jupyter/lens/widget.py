@@ -49,6 +49,9 @@ class Opening(TypedDict):
     has_values: bool
     """Whether ``lens.tensor`` is answered, which the quiz needs."""
     backend: str
+    term_steps: NotRequired[list[int]]
+    sample_steps: NotRequired[list[int]]
+    """The steps whose terms, and whose samples, can be computed or were saved."""
     finding: NotRequired[int | None]
     """The finding to open on, in place of the first alarm."""
     ranks: NotRequired[RankChoices | None]
@@ -61,6 +64,7 @@ class LensWidget(ViewWidget):
     libraries = ("graphviz", "plotly")
 
     _opening = payload()
+    _progress = traitlets.Tuple((0, 1)).tag(sync=True)
     quiz = traitlets.Bool(False).tag(sync=True)
     """Hides each node's result until a guess has been typed."""
 
@@ -115,6 +119,10 @@ class LensWidget(ViewWidget):
             session.folding = session.folding.redrawn(findings=self.trace.findings)
         self._opening = self._first_screen()
 
+    def report_progress(self, done: int, total: int) -> None:
+        """Tell the views how far a long request has come, in at most fifty messages."""
+        self._progress = (50 * done // max(total, 1), 50)
+
     def _read_findings(self) -> None:
         self._known = findings, verdict = self.trace.findings, self.trace.verdict
         self.overview = overview(self.graph, findings, verdict)
@@ -122,6 +130,7 @@ class LensWidget(ViewWidget):
 
     def _first_screen(self) -> Opening:
         live, selected = state_of(self.trace).recording is not None, self.trace.selected
+        kept = [each.step for each in self.overview.kept_steps]
         return Opening(
             overview=self.overview,
             scene=scene_of(self._folding.view(), self.findings),
@@ -130,6 +139,8 @@ class LensWidget(ViewWidget):
             can_step=live and self.overview.has_gradients,
             has_values=live,
             backend=_backend(self.graph) if live else "",
+            term_steps=kept if live else sorted(self.graph.terms),
+            sample_steps=kept if live else sorted(self.graph.samples),
             finding=self._finding,
             ranks=rank_choices(self.trace),
         )

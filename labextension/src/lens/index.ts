@@ -28,5 +28,6 @@ export function render(context: ViewContext): void {
   const lens = new Lens(context, opening, request, context, quiz());
   context.onChange("quiz", () => lens.quiz.switch(quiz()));
   context.onChange("_opening", () => void lens.revise());
+  context.onChange("_progress", () => lens.emit("progress", context.get("_progress")));
   mountLens(lens, [...nodeViewTabs, explorerTab(lens, "Kernel"), explorerTab(lens, "Field")]);
 }

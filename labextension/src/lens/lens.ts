@@ -12,6 +12,7 @@ import type {
   Scene,
   StepCommand,
   StepView,
+  Term,
 } from "./types";
 
 const LAYOUT_SECONDS = 4;
@@ -38,6 +39,8 @@ interface Events {
   /** The findings or the verdict have changed. */
   overview: undefined;
   trainingStep: undefined;
+  /** How many parts of a long request are done, and how many it has. */
+  progress: [number, number];
   /** The user asked for a rank, and for one of its findings. */
   rank: [number, number | null];
   /** Another sheet, or the graph, is on the screen. */
@@ -152,6 +155,13 @@ export class Lens {
     if (this.step) return this.startStepping();
     const kept = this.overview.kept_steps.find((each) => each.step === step);
     if (kept) await this.reveal(kept.root);
+  }
+
+  /** Shows the graph with one term's gradient alone: that term's pass, stepped to its end. */
+  async showTerm({ step, index, node }: Term): Promise<void> {
+    this.chooseStep(step);
+    await this.command({ action: "start", step, term: index });
+    if (node !== null) await this.reveal(node);
   }
 
   /** The step that the user has chosen, if its graph is kept. */

@@ -4,6 +4,8 @@ import { Kept } from "./kept";
 import type { Lens } from "./lens";
 import { parameterSheet } from "./parameters";
 import { fillWhenReady, hint, tabList } from "./parts";
+import { sampleSheet } from "./samples";
+import { termSheet } from "./terms";
 import { TrainingPlot } from "./training-plot";
 import type { HistoryRow } from "./types";
 
@@ -20,6 +22,18 @@ const SHEETS: Sheet[] = [
     label: "Parameters",
     offered: ({ overview }) => overview.parameter_count > 0,
     content: parameterSheet,
+  },
+  {
+    id: "terms",
+    label: "Terms",
+    offered: ({ opening }) => !!opening.term_steps?.length,
+    content: termSheet,
+  },
+  {
+    id: "samples",
+    label: "Samples",
+    offered: ({ opening }) => !!opening.sample_steps?.length,
+    content: sampleSheet,
   },
   {
     id: "training",

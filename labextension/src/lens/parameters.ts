@@ -9,7 +9,7 @@ import {
   sizeOf,
 } from "./format";
 import type { Lens } from "./lens";
-import { button, hint, icon, normBadge } from "./parts";
+import { breakable, button, hint, icon, normBadge } from "./parts";
 import { followStep, stepPicker } from "./step-picker";
 import type { ParameterLine, ParameterTable, Summary } from "./types";
 
@@ -76,10 +76,6 @@ const OF_LAST_PASS: Column[] = [
   statistic("Max", (gradient) => gradient.max),
   statistic("Zeros", (gradient) => gradient.zeros / gradient.count, formatPercent),
 ];
-
-function breakable(name: string): Child {
-  return name.split(/(?<=[._])/).map((part) => [part, h("wbr")]);
-}
 
 function ofTensor(lens: Lens, grouped: boolean): Column[] {
   const name = ({ name, module, leaf }: ParameterLine) => {
@@ -171,7 +167,12 @@ function parameterTable(
       members.map(row),
     ),
   );
-  const head = h("thead", {}, h("tr", {}, spanning), h("tr", {}, columns.map(header)));
+  const head = h(
+    "thead",
+    {},
+    h("tr", { class: "al-spanning" }, spanning),
+    h("tr", {}, columns.map(header)),
+  );
   const total = Math.max(lines.length, lens.overview.parameter_count);
   return [
     h(

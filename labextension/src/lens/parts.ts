@@ -64,6 +64,11 @@ export function prose(text: string): Child[] {
   return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
 }
 
+/** A dotted name that may wrap between its parts. */
+export function breakable(name: string): Child {
+  return name.split(/(?<=[._])/).map((part) => [part, h("wbr")]);
+}
+
 export function sizeBadge(size: GradientSize): HTMLElement {
   const text = size.state === "ok" ? `norm ${formatSize(size)}` : formatSize(size);
   return h("span", { class: "al-size", "data-state": size.state }, text);

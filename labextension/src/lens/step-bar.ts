@@ -73,6 +73,8 @@ export function stepBar(lens: Lens): HTMLElement {
   const progress = h("progress", { "aria-label": "Nodes run" });
   const count = h("span", { class: "al-step-count" });
   const message = h("div", { class: "al-step-message", role: "status" });
+  const term = h("span", { class: "al-tag" });
+  const whole = button("Whole loss", () => lens.startStepping(), { class: "al-link" });
   const picker = h("span");
   let picked: number | undefined;
   const clear = button("", () => lens.command({ action: "clear" }), { class: "al-link" });
@@ -80,7 +82,7 @@ export function stepBar(lens: Lens): HTMLElement {
     "div",
     { class: "al-step-bar", role: "group", "aria-label": "Stepper", hidden: true },
     h("div", { class: "al-row" }, buttons, h("span", { class: "al-spacer" }), progress, count),
-    h("div", { class: "al-step-status" }, message, clear, picker),
+    h("div", { class: "al-step-status" }, term, message, whole, clear, picker),
   );
   const update = () => {
     const { step } = lens;
@@ -105,6 +107,8 @@ export function stepBar(lens: Lens): HTMLElement {
         Promise.resolve(stepPicker(choices, shown, (to) => lens.showStep(to))),
       );
     }
+    term.hidden = whole.hidden = !step.term;
+    term.textContent = `Only the gradient of ${step.term}`;
     clear.hidden = !step.edits.length;
     clear.textContent = `Undo ${counted(step.edits.length, "edit")}`;
     clear.title = step.edits.join("\n");

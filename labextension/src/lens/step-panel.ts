@@ -1,6 +1,7 @@
 /** The inspector while stepping: what has met at a node, what it sent, and how the leaves fare. */
 import { type Child, h } from "../shared/dom";
-import { formatNumber, formatShape, sizeOf } from "./format";
+import { chainRule } from "./chain-rule";
+import { formatNumber, sizeOf } from "./format";
 import { inputValue, withValue } from "./forward-values";
 import { guessForm, rightBadge } from "./guesses";
 import type { Lens } from "./lens";
@@ -60,9 +61,14 @@ export async function stepPanel(lens: Lens, facts: NodeFacts): Promise<Child[]> 
   const truths = detail.sent.map(
     ({ summary }, index) => summary && addressed(lens, { node, role: "sent", keys: [index] }),
   );
+  const rules = needed.flatMap(({ index, name }) => {
+    const rule = detail.state === "done" && !quiz.hides({ around: node }) && detail.chain[index];
+    return (rule && chainRule(name, rule)) || [];
+  });
   const hook = quiz.hides({ around: node }) ? "" : detail.hook;
   return [
     h("div", { class: "al-why" }, STATES[detail.state], !!hook && ` ${hook}`),
+    rules.length > 0 && section("Chain rule", rules),
     detail.meetings.length > 0 &&
       section(
         "Arrives",
@@ -149,12 +155,12 @@ function sent(lens: Lens, edge: Edge, detail: StepDetail): Child {
 
 function replacer(edge: Edge, detail: StepDetail, edit: Edit): Child {
   const refusal = h("div");
-  const { index, name, tensor } = edge;
+  const { index, name } = edge;
   const input = h("input", {
     class: "al-input al-mono",
     "aria-label": `New gradient for ${name}`,
     "data-key": `replace-${index}`,
-    placeholder: `numbers (${formatShape(tensor?.shape ?? [])}) or a variable`,
+    placeholder: "numbers or a variable",
     spellcheck: "false",
   });
   const onsubmit = (event: Event) => {
@@ -178,7 +184,8 @@ function replacer(edge: Edge, detail: StepDetail, edit: Edit): Child {
 }
 
 export async function leafSection(lens: Lens): Promise<Child> {
-  if (lens.quiz.hides("whole-pass")) return null;
+  // One term's gradient differs from the real run's by design.
+  if (lens.quiz.hides("whole-pass") || lens.step?.term) return null;
   const leaves = await lens.request("lens.step_leaves", { view: lens.view });
   const verdict = ({ complete, changed, difference }: LeafChange) => {
     if (!complete) return hintSpan("not yet");

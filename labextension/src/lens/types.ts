@@ -10,7 +10,6 @@ export type {
   Move,
   NodeFacts,
   NodeLink,
-  ParameterRow,
   Point,
   Saved,
   Scene,
@@ -21,6 +20,7 @@ export type {
 } from "../generated/lens.graph";
 export type {
   ArrowStep,
+  ChainRule,
   LeafChange,
   Meeting,
   StepCommand,
@@ -30,7 +30,11 @@ export type {
 export type {
   HistoryRow,
   ParameterLine,
+  ParameterRow,
   ParameterTable,
+  SampleSize,
+  SamplesView,
+  Term,
   TrainingView,
 } from "../generated/lens.training";
 export type { TensorAddress, TensorPage } from "../generated/lens.values";
