@@ -70,6 +70,11 @@ def gradients_of(recorded: Pass, node: LiveNode) -> tuple[Tensors, Tensors]:
     records = recorded.incoming.get(node, ()), recorded.outgoing.get(node, ())
     if all(is_whole(each) for each in records):
         return copies_of(records[0]), copies_of(records[1])
+    if recorded.under_vmap:
+        raise UnavailableError(
+            f"The gradient at {node.name} ran under torch.func.vmap, where the lens keeps only "
+            "the statistics of all samples together. Trace one sample, without vmap or jacrev."
+        )
 
     def run(current: LiveNode, incoming: Tensors) -> Outcome:
         # What was kept includes the work of the user's hooks, so it comes first.
