@@ -36,6 +36,7 @@ export class Inspector {
   ) {
     const attributes = { class: "al-inspector", "aria-label": "Inspector" };
     this.el = h("section", attributes, this.heading, this.tabs, this.panel);
+    this.tab = extraTabs.find(({ first }) => first)?.id ?? this.tab;
     this.kept = new Kept(MOST_KEPT, lens.page.signal);
     lens.on("selection", () => {
       this.panel.scrollTop = 0;
@@ -138,6 +139,7 @@ export class Inspector {
   private offerTabs(facts: NodeFacts): string {
     const tabs = [
       ...(this.lens.step ? [{ id: "step", label: "Flow" }] : []),
+      ...this.extraTabs.filter(({ first }) => first),
       { id: "node", label: "Details" },
       ...this.extraTabs.filter(({ id }) => facts.tabs.includes(id)),
     ];

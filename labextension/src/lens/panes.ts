@@ -9,7 +9,7 @@ import { termSheet } from "./terms";
 import { TrainingPlot } from "./training-plot";
 import type { HistoryRow } from "./types";
 
-interface Sheet {
+export interface Sheet {
   id: string;
   label: string;
   offered(lens: Lens): boolean;
@@ -64,8 +64,9 @@ export class Panes {
   constructor(
     private readonly lens: Lens,
     private readonly graph: HTMLElement,
+    sheets = SHEETS,
   ) {
-    this.sheets = SHEETS.filter((sheet) => sheet.offered(lens));
+    this.sheets = sheets.filter((sheet) => sheet.offered(lens));
     this.kept = new Kept(SHEETS.length, lens.page.signal);
     const tabs = [{ id: "graph", label: "Graph" }, ...this.sheets];
     this.tabs = tabs.length > 1 ? tabList("View", tabs, "graph", (id) => this.choose(id)) : null;

@@ -11,7 +11,7 @@ import { Inspector } from "./inspector";
 import inspectorStyles from "./inspector.css";
 import type { Lens } from "./lens";
 import { exportMenu, viewMenu } from "./menus";
-import { Panes } from "./panes";
+import { Panes, type Sheet } from "./panes";
 import { iconButton } from "./parts";
 import { darkColours } from "./picture";
 import { linkEditor } from "./places";
@@ -24,7 +24,7 @@ import type { InspectorTab } from "./tabs";
 import tensorStyles from "./tensors.css";
 import { verdictParts } from "./verdict";
 
-export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
+export function mountLens(lens: Lens, extraTabs: InspectorTab[] = [], sheets?: Sheet[]): void {
   const tabStyles = extraTabs.map((tab) => tab.styles ?? "");
   setUpRoot(
     lens.page,
@@ -41,7 +41,7 @@ export function mountLens(lens: Lens, extraTabs: InspectorTab[] = []): void {
   const below = h("div");
   const canvas: Canvas = new Canvas(lens, () => inspector.focus());
   const inspector = new Inspector(lens, { openGraph: secondGraph(lens, below) }, extraTabs);
-  const panes = new Panes(lens, canvas.el);
+  const panes = new Panes(lens, canvas.el, sheets);
   const { headline, checks } = verdictParts(lens);
   const search = searchBox(lens, () => {
     panes.show("graph");

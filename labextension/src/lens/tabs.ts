@@ -36,6 +36,8 @@ export interface InspectorTab {
   /** The kernel lists the ids of the tabs that apply to a node. */
   id: string;
   label: string;
+  /** Every node has it, and the inspector opens on it. */
+  first?: boolean;
   /** Takes the lens's whole width. It is drawn anew each time, so its state is the kernel's. */
   wide?: boolean;
   /** A style sheet whose selectors all start with `.al-`. */
