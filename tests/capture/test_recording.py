@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import autograd_lens as al
+from autograd_lens.api.node import live_node_of
 
 
 def here():
@@ -107,7 +108,7 @@ def test_gradients_beyond_the_budget_are_recomputed():
             h = h.sin()
         h.sum().backward()
     first = t.nodes[0]
-    assert t._recording.passes[0].outgoing[first._live][0].copy is None
+    assert t._recording.passes[0].outgoing[live_node_of(first)][0].copy is None
     assert torch.equal(first.outgoing[0], x.grad)
 
 
