@@ -73,6 +73,10 @@ class Description:
             blind_spots=recording.blind_spots,
             rank=recording.replicas.rank,
             world_size=recording.replicas.world_size,
+            replicas=recording.replicas.records(),
+            nan_received_in=received.step
+            if (received := recording.replicas.received_nan)
+            else None,
             training=recording.training,
         )
         self._add_wanted_leaves()

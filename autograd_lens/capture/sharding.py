@@ -28,6 +28,11 @@ def shard_of(parameter: Tensor) -> Tensor | None:
     return None
 
 
+def is_gathered_from(tensor: Tensor, latest: Tensor | None) -> bool:
+    """``latest`` is the tensor behind the latest value of ``tensor``'s leaf."""
+    return latest is not None and latest is not tensor and is_dtensor(latest)
+
+
 def is_sharded(tensor: Tensor) -> bool:
     """Whether each rank has other numbers of it, by design."""
     dtensor: Any = tensor

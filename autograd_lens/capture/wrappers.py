@@ -70,7 +70,16 @@ def inner_tensor(tensor: Tensor) -> Tensor | None:
         inner = get_unwrapped(inner)
     if is_dtensor(inner):
         inner = inner._local_tensor
-    # Reading the result of a collective that is still running would mean to wait for it.
-    if type(inner).__name__ == "AsyncCollectiveTensor" and inner.completed:
+    if _is_collective_result(inner) and inner.completed:
         inner = inner.elem
     return None if inner is tensor else inner
+
+
+def is_in_flight(tensor: Tensor) -> bool:
+    """Whether it is the result of a collective, for which reading it would have to wait."""
+    inner = inner_tensor(tensor)
+    return _is_collective_result(tensor if inner is None else inner)
+
+
+def _is_collective_result(tensor: Tensor) -> bool:
+    return type(tensor).__name__ == "AsyncCollectiveTensor"

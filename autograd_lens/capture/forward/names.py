@@ -128,6 +128,8 @@ def _name_tree(recording: Recording, tree: list[tuple[str, nn.Module]]) -> None:
         if id(module) in recording.module_paths:
             continue
         recording.module_paths[id(module)] = path
+        if isinstance(module, nn.parallel.DistributedDataParallel):
+            recording.replicas.note_ddp(module)
         for own_name, parameter in module._parameters.items():
             if parameter is None or nn.parameter.is_lazy(parameter):
                 continue
