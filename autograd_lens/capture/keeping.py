@@ -13,6 +13,7 @@ from autograd_lens.capture.fingerprints import fingerprint_of, project
 from autograd_lens.capture.wrappers import (
     in_transform,
     inner_tensor,
+    is_in_flight,
     is_transformed,
     transforms_hidden,
 )
@@ -190,7 +191,7 @@ class Budget:
         if not has_values(tensor):
             inner = inner_tensor(tensor)
             if inner is None or not has_values(inner):
-                return UNREADABLE
+                return FORGOTTEN if is_in_flight(tensor) else UNREADABLE
             # A copy always has its tensor's shape. A shard, or a whole batch, is only measured.
             tensor, is_whole = inner, is_transformed(tensor) and inner.shape == tensor.shape
         if tensor.requires_grad:

@@ -106,7 +106,6 @@ class BackwardCall:
         self._recording.log(op)
         if self._create_graph:
             claim_new_nodes(self._pass, self._seeds, self._recording.live)
-        self._recording.replicas.after_backward(self._pass)
         if self._watch is not None:
             if self._watch.failure is not None:
                 raise self._watch.failure

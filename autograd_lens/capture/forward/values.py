@@ -30,7 +30,7 @@ from autograd_lens.capture.keeping import (
     has_values,
 )
 from autograd_lens.capture.older_torch import RESURRECTS_TENSORS, node_owner, weak_reference
-from autograd_lens.capture.sharding import shard_of
+from autograd_lens.capture.sharding import is_gathered_from, shard_of
 
 _LONG_LIST = 64
 _CUSTOM = torch.autograd.function.BackwardCFunction
@@ -119,12 +119,15 @@ class ValueTable:
         if earlier is not None:
             value.name, value.leaf = earlier.name, earlier.leaf
         elif is_parameter and (shard := shard_of(tensor)) is not None:
-            value.leaf = self.current(shard).leaf
+            # Sharing the shard's memory makes each update of it a new value of the copy.
+            sharded = self.current(shard)
+            value.leaf, value.memory = sharded.leaf, sharded.memory
+            value.seen_write = value.memory.write
         if value.requires_grad and (settled or not _is_tracked_view(tensor)):
             self.settle(value, tensor)
         elif is_parameter and value.leaf is None:
             value.leaf = Leaf(value, value, True)
-        if value.leaf is not None:
+        if value.leaf is not None and not (is_parameter and _is_gathered(tensor, value)):
             value.leaf.latest = value
         return value
 
@@ -225,6 +228,8 @@ class ValueTable:
                     function.first_sequence = value.grad_fn._sequence_nr()
 
     def _after_alias_write(self, tensor: Tensor, earlier: Value) -> Value:
+        if _is_gathered(tensor, earlier):
+            return self.add(tensor, None, earlier.memory, earlier)
         write = earlier.memory.write
         if write is earlier.seen_write:
             write = None
@@ -237,6 +242,10 @@ class ValueTable:
         op.outputs.append(self.add(tensor, op, earlier.memory, earlier, settled=False))
         self._log(op)
         return op.outputs[0]
+
+
+def _is_gathered(tensor: Tensor, value: Value) -> bool:
+    return value.leaf is not None and is_gathered_from(tensor, value.leaf.latest.ref())
 
 
 def _is_tracked_view(tensor: Tensor) -> bool:

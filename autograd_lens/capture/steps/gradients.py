@@ -13,6 +13,7 @@ from autograd_lens.capture.forward.flow import version_of
 from autograd_lens.capture.forward.sources import Site
 from autograd_lens.capture.forward.values import ValueTable
 from autograd_lens.capture.keeping import byte_count
+from autograd_lens.capture.sharding import is_gathered_from
 from autograd_lens.capture.steps.norms import Measurements, norm_of
 from autograd_lens.capture.steps.records import (
     Backward,
@@ -55,6 +56,8 @@ class GradientLog:
             leaf = (self._table.known(tensor) or self._table.current(tensor)).leaf
             if leaf is None:
                 return None
+            if (shard := leaf.latest.ref()) is not None and is_gathered_from(tensor, shard):
+                return self.track(shard)
             self._count += 1
             tracked = self.tracked[id(tensor)] = Tracked(leaf, self._count)
             tracked.first_version = version_of(tensor)

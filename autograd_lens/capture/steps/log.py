@@ -111,6 +111,7 @@ class StepLog:
         if where not in self.lines:
             self.lines[where] = BackwardLine(self.stack.user_site(frame))
         self.updates.read_holdings()
+        self.recording.replicas.before_backward(self.lines[where])
         return self.lines[where]
 
     def track(self, leaves: list[Tensor]) -> list[Tracked]:
@@ -279,6 +280,8 @@ class StepLog:
         new.step = self.step
         if backward is not None:
             self.faults.explain(backward, new)
+            if "non-finite" in reasons:
+                self.recording.replicas.note_non_finite(new, backward.line)
             if backward.is_scaled:
                 self.recording.loss_scales[new] = backward.scale
         pruning.admit(self.recording, new, backward, reasons)

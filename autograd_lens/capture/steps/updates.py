@@ -266,6 +266,7 @@ class UpdateLog:
                 incident.op = incident.op or op
                 incident.add(tracked, update)
                 log.faults.note_birth(incident, log.step)
+        log.recording.replicas.before_update(update, held, log.faults.is_finite)
         return is_fed
 
     def _note_spoilt(self, tracked: Tracked, update: Update, count: int) -> None:
