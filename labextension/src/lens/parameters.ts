@@ -126,7 +126,7 @@ function parameterTable(
       updated ? "What the optimizer got and did" : "Whole step",
       step === null ? [] : OF_STEP.slice(0, updated ? undefined : 1),
     ],
-    ["Gradient of the last backward pass alone", OF_LAST_PASS],
+    ["The trace’s last backward pass alone", OF_LAST_PASS],
   ];
   const columns = families.flatMap(([, members]) => members);
   const firsts = families.slice(1).map(([, [first]]) => first);
