@@ -140,9 +140,6 @@ class Node:
 
     _live = property(lambda self: live_node_of(self))
 
-    def _value(self, slot: int = 0) -> Tensor:
-        return value_of(self, slot)
-
     @InterruptGuard()
     def _gradients(self, side: int) -> Tensors:
         passes = state_of(self._trace).analysis.recording.passes

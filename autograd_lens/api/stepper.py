@@ -71,7 +71,7 @@ class Stepper:
         if last is None:
             assert self.next is not None
             return f"Nothing has run yet. The first node is {self.next.name}."
-        text = step_wording.account(record_of(last), self._pass, self._live(last))
+        text = step_wording.step_sentence(record_of(last), self._pass, self._live(last))
         done = "The pass is complete." * self.done
         return " ".join(filter(None, (self._stop, text, self._state.hook_note(last.id), done)))
 
@@ -222,10 +222,6 @@ class Stepper:
     def __repr__(self) -> str:
         return f"<Stepper at {self.position} of {self.total}. {self.message}>"
 
-    _group_state = property(lambda self: self._state.group_state)
-    _edge = property(lambda self: self._state.edge)
-    _hook_note = property(lambda self: self._state.hook_note)
-
     def _require_open(self) -> None:
         _ = state_of(self._trace).analysis  # Raises once the trace is closed.
 
@@ -268,7 +264,7 @@ class Stepper:
 
     def _run_to_condition(self, condition: str) -> None:
         while self.step() is not None:
-            self._stop = step_wording.birth(
+            self._stop = step_wording.stop_sentence(
                 condition, self._pass, self._pass.order[self.position - 1]
             )
             if self._stop:

@@ -7,6 +7,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import autograd_lens as al
+from autograd_lens.api.node import live_node_of
 
 
 class Mixed(torch.autograd.Function):
@@ -101,7 +102,7 @@ def test_every_node_repeats_the_engine_after_the_weights_moved(program, update):
     state = [each.clone() for each in (a, b, a.grad, b.grad)]
     assert len(t.nodes) == len(engine)
     for node in t.nodes * 2:
-        arrived, left = engine[node._live.grad_fn]
+        arrived, left = engine[live_node_of(node).grad_fn]
         for result, expected, edge in zip(node.call(*arrived), left, node.inputs, strict=True):
             if edge.target is None or expected is None:
                 assert result is None

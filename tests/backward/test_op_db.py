@@ -8,6 +8,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import autograd_lens as al
+from autograd_lens.api.node import live_node_of
+from autograd_lens.api.stepper_state import stepper_state
 from autograd_lens.backward.calling.seeds import ones_for
 
 # No eigenvector has a defined phase, so torch refuses a gradient that depends on it.
@@ -47,7 +49,7 @@ def step_sample(op, sample, survey):
             torch.testing.assert_close(stepper.grad(leaf), expected, equal_nan=True)
         assert leaf.grad is None
     for node in trace.nodes:
-        assert not stepper._hook_note(node.id)
+        assert not stepper_state(stepper).hook_note(node.id)
         survey.nodes.setdefault(node.name, node)
     return True
 
@@ -94,7 +96,7 @@ def test_nodes_have_a_derivative_and_code_that_gives_what_a_call_gives(survey):
             lacking[name] = derivative.explanation
         namespace = {}
         exec(str(code), namespace)
-        pairs = zip(node.incoming, ones_for(node._live), strict=True)
+        pairs = zip(node.incoming, ones_for(live_node_of(node)), strict=True)
         grads = [one if real is None else real for real, one in pairs]
         results = namespace[code.name](*grads, **code.saved)
         torch.testing.assert_close(results, node.call(*grads), equal_nan=True, check_layout=False)

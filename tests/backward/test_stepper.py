@@ -5,6 +5,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import autograd_lens as al
+from autograd_lens.api.stepper_state import stepper_state
 
 
 def leaf(*values):
@@ -93,7 +94,7 @@ def test_back_reset_and_running_to_an_earlier_node(diamond):
     assert stepper.back() is None
     stepper.step_over(["a", "b"])
     assert stepper.next.name == "MulBackward0"
-    assert stepper._group_state([stepper.last.id, stepper.next.id]) == "partial"
+    assert stepper_state(stepper).group_state([stepper.last.id, stepper.next.id]) == "partial"
 
 
 def test_what_it_hands_out_are_copies(diamond):

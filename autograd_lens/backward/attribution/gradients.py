@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
@@ -15,9 +15,13 @@ from autograd_lens.backward.ordering import Start, propagate
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.bulk import with_progress
+from autograd_lens.capture.fingerprints import fingerprint_of
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.capture.recording import Recording
 from autograd_lens.errors import UnavailableError
+from autograd_lens.graph.fingerprint import Fingerprint
+
+_MOST_UNEXPLAINED = 0.05
 
 Item = TypeVar("Item")
 LeafGradients = dict[LiveNode, Tensor]
@@ -48,6 +52,15 @@ def trained_leaves(recording: Recording, passes: Sequence[Pass]) -> set[LiveNode
     return trained or leaves
 
 
+def missing_passes(recording: Recording, passes: Sequence[Pass]) -> str:
+    """A sentence if the step had more micro-batches than the trace kept."""
+    step, lines = passes[0].step, {each.location for each in passes}
+    count = sum(each.step == step and each.location in lines for each in recording.steps)
+    if count <= len(passes):
+        return ""
+    return f"Only the {len(passes)} that were kept of the step's {count} backward passes count."
+
+
 def leaf_gradients(
     starts: Sequence[Start],
     leaves: Collection[LiveNode],
@@ -63,6 +76,28 @@ def leaf_gradients(
                 )
             found[node] = arrived
     return found
+
+
+def hook_caveat(
+    parts: Sequence[LeafGradients], passes: Sequence[Pass], leaves: Collection[LiveNode]
+) -> str:
+    """A sentence if the parts do not add up to what the leaves really got."""
+    gaps = []
+    for leaf in leaves:
+        records = [each.incoming[leaf][0] for each in passes if leaf in each.incoming]
+        real = [kept.fingerprint for kept in records if kept is not None]
+        ours = [fingerprint_of(each[leaf]) for each in parts if leaf in each]
+        if ours and real and all(real):
+            gaps.append(math.dist(_sum_of(real), _sum_of(ours)))
+    if not math.hypot(*gaps) > _MOST_UNEXPLAINED * sum(norm_of(each.values()) for each in parts):
+        return ""
+    return "The recorded gradient is another, as when a hook changes it: the lens runs no hooks."
+
+
+def _sum_of(fingerprints: Iterable[Fingerprint | None]) -> list[float]:
+    """Fingerprints add up as their tensors do."""
+    columns = zip(*(each.projections for each in fingerprints if each), strict=True)
+    return [sum(column) for column in columns]
 
 
 def norm_of(gradients: Collection[Tensor]) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from autograd_lens.backward.attribution.gradients import Progress, with_callback
+from autograd_lens.backward.attribution.gradients import Progress, missing_passes, with_callback
 from autograd_lens.backward.attribution.samples import Batch
 from autograd_lens.capture.backward.nodes import Gradients, LiveNode
 from autograd_lens.capture.backward.passes import Pass
@@ -19,7 +19,7 @@ def measure_samples(
 ) -> Samples:
     """Micro-batches follow each other. Of several losses, the one with most gradient is split."""
     batches = _batches_of_largest_loss(recording, passes)
-    scale = getattr(recording, "loss_scales", {}).get(passes[0], 1.0)
+    scale = recording.loss_scales.get(passes[0], 1.0)
     samples = [(batch, sample) for batch in batches.values() for sample in range(batch.count)]
     sizes = [
         batch.size_of(sample) / scale
@@ -29,6 +29,7 @@ def measure_samples(
     caveats = [*dict.fromkeys(each for batch in batches.values() for each in _caveats(batch))]
     if len(batches) < len(passes):
         caveats.append(f"Of the step's backward calls, only that at {recorded.location} counts.")
+    caveats += filter(None, [missing_passes(recording, [*batches])])
     cut = batches[recorded].cuts[0].node
     origin = _origin(recorded) or cut
     return Samples(recorded.step, tuple(sizes), cut.id, origin.id, " ".join(caveats))
@@ -46,7 +47,7 @@ def _batches_of_largest_loss(recording: Recording, passes: Sequence[Pass]) -> di
 
 
 def _caveats(batch: Batch) -> list[str]:
-    caveats = []
+    caveats = [*filter(None, [batch.hook_caveat()])]
     if any(cut.is_mixed for cut in batch.cuts):
         caveats.append(
             "The sizes are approximate: batch statistics, or another operation across the batch, "

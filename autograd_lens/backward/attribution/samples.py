@@ -18,7 +18,12 @@ from autograd_lens.backward.attribution.batches import (
     keeps_rows_apart,
     layouts_of,
 )
-from autograd_lens.backward.attribution.gradients import leaf_gradients, norm_of, trained_leaves
+from autograd_lens.backward.attribution.gradients import (
+    hook_caveat,
+    leaf_gradients,
+    norm_of,
+    trained_leaves,
+)
 from autograd_lens.backward.calling.call import Outcome, Tensors, run_confirmed, run_node
 from autograd_lens.backward.calling.probes import uneven_like
 from autograd_lens.backward.comparing import dense
@@ -51,7 +56,7 @@ class Batch:
     """The samples of one backward pass."""
 
     def __init__(self, recording: Recording, recorded: Pass) -> None:
-        self._recording = recording
+        self._recording, self._recorded = recording, recorded
         self._leaves = trained_leaves(recording, [recorded])
         self._starts = seeded_starts(recorded)
         self._entries = entries_of(recorded.losses, {node.leaf for node in self._leaves})
@@ -83,6 +88,10 @@ class Batch:
         ]
         run = run_confirmed if sample in self.non_finite or self.has_lost_rows else self._run
         return norm_of(leaf_gradients(starts, self._leaves, run).values())
+
+    def hook_caveat(self) -> str:
+        whole = leaf_gradients(self._starts, self._leaves)
+        return hook_caveat([whole], [self._recorded], self._leaves)
 
     def _find_cuts(self) -> list[Cut]:
         """Run the pass from the loss, and stop on each path at the first tensor with samples."""

@@ -11,28 +11,23 @@ from autograd_lens.backward.attribution.gradients import (
     LeafGradients,
     Progress,
     cosines_of,
+    hook_caveat,
     leaf_gradients,
+    missing_passes,
     norm_of,
     trained_leaves,
     with_callback,
 )
-from autograd_lens.backward.attribution.terms import Part, terms_of
+from autograd_lens.backward.attribution.terms import Part, split_losses
 from autograd_lens.backward.ordering import Start
 from autograd_lens.backward.replay import seeded_starts
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.describe import Description
-from autograd_lens.capture.fingerprints import fingerprint_of
 from autograd_lens.capture.recording import Recording
 from autograd_lens.errors import UnavailableError
 from autograd_lens.graph.attribution import Term
 from autograd_lens.graph.records import Graph
-
-_UNEXPLAINED_SHARE = 0.05
-_HOOKED = (
-    "The terms do not add up to the recorded gradient, as when a hook changes it: the lens runs no "
-    "hooks."
-)
 
 
 def split_step(passes: Sequence[Pass]) -> list[list[Part]]:
@@ -45,7 +40,7 @@ def split_step(passes: Sequence[Pass]) -> list[list[Part]]:
                     "terms. Put the forward pass inside the trace."
                 )
             losses.append((loss, seed))
-    return terms_of(losses)
+    return split_losses(losses)
 
 
 def term_starts(description: Description, term: list[Part]) -> list[Start]:
@@ -67,8 +62,8 @@ def measure_terms(
     ]
     norms, cosines = [norm_of(each.values()) for each in gradients], cosines_of(gradients)
     # The passes keep a GradScaler's scale, without which float16 gradients would underflow.
-    scale = getattr(recording, "loss_scales", {}).get(passes[0], 1.0)
-    is_hooked = _unexplained(gradients, passes, leaves) > _UNEXPLAINED_SHARE * sum(norms)
+    scale = recording.loss_scales.get(passes[0], 1.0)
+    caveats = hook_caveat(gradients, passes, leaves), missing_passes(recording, passes)
     total = sum(norms)
     rows = []
     for index, term in enumerate(terms):
@@ -86,28 +81,10 @@ def measure_terms(
                 index,
                 tuple(cosines[index]),
                 None if box is None else description.ids.get(box),
-                _HOOKED * is_hooked,
+                " ".join(filter(None, caveats)),
             )
         )
     return rows
-
-
-def _unexplained(
-    gradients: list[LeafGradients], passes: Sequence[Pass], leaves: set[LiveNode]
-) -> float:
-    """How far the terms' sum is from what the leaves really got. Fingerprints add up as they do."""
-    gaps = []
-    for leaf in leaves:
-        records = [each.incoming[leaf][0] for each in passes if leaf in each.incoming]
-        real = [kept.fingerprint for kept in records if kept is not None]
-        ours = [fingerprint_of(each[leaf]) for each in gradients if leaf in each]
-        if ours and real and all(real):
-            sums = (
-                [*map(sum, zip(*(each.projections for each in side if each), strict=True))]
-                for side in (real, ours)
-            )
-            gaps.append(math.dist(*sums))
-    return math.hypot(*gaps)
 
 
 def _by_module(graph: Graph, gradients: LeafGradients, scale: float) -> dict[str, float]:

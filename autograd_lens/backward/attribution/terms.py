@@ -56,7 +56,7 @@ class Part:
             return float(weight[0]) * summary.mean * summary.count
 
 
-def terms_of(losses: list[tuple[Value, Tensor]]) -> list[list[Part]]:
+def split_losses(losses: list[tuple[Value, Tensor]]) -> list[list[Part]]:
     """The terms of several losses, each given with its seed, in the order of the forward pass.
 
     One term has the parts that one line made for each micro-batch, or in a long loop.

@@ -136,7 +136,7 @@ def prepared(node: LiveNode, attached: bool = False) -> Iterator[Any]:
 
 
 def _check_nothing_newer(node: LiveNode) -> None:
-    """A node that recomputes its values, or hides them, would use today's parameters."""
+    """Raise if a leaf has changed, since a node without kept values would read the new numbers."""
     if any(each.was_lost for each in node.saved or ()):
         raise UnavailableError(
             f"The values that {node.name} saved changed before the lens could copy them."

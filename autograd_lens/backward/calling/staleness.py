@@ -27,7 +27,10 @@ _UNEVEN = 0.7310585786300049
 def confirm_unchanged(
     node: LiveNode, run: Callable[[Tensors], Tensors], given: Tensors = (), results: Tensors = ()
 ) -> None:
-    """``results`` are what ``run`` has just made of ``given``, which may spare a second run."""
+    """Raise if the node turns its recorded gradient into another result than it did then.
+
+    If the caller has just got ``results`` from ``run(given)``, that may spare a second run.
+    """
     if node.witness is None or not (node.is_custom or node.is_revisited or not node.is_usable):
         return
     arrived, sent = node.witness

@@ -95,10 +95,10 @@ class _Comparison:
         if not self._positions:
             raise _UnfitCandidateError
         outputs = [results[position] for position in self._positions]
-        self._twin_owner = outputs[0]  # On older torch, a custom node dies with its result.
-        self._twin = walk([outputs[0].grad_fn], {})[0]
-        self._twin.op = live.op if function else None
-        shapes = ([slot and slot.shape for slot in node.expected] for node in (live, self._twin))
+        self._rebuilt_owner = outputs[0]  # On older torch, a custom node dies with its result.
+        self._rebuilt = walk([outputs[0].grad_fn], {})[0]
+        self._rebuilt.op = live.op if function else None
+        shapes = ([slot and slot.shape for slot in node.expected] for node in (live, self._rebuilt))
         if function is None and next(shapes) != next(shapes):
             raise _UnfitCandidateError
         self._outputs = [dense(output) for output in outputs]
@@ -107,7 +107,7 @@ class _Comparison:
             uneven_like(output, self._generator).where(output.isfinite(), 0)
             for output in self._outputs
         ]
-        self._grads: list[Tensor | None] = [None] * len(self._twin.expected)
+        self._grads: list[Tensor | None] = [None] * len(self._rebuilt.expected)
         for output, weight in zip(outputs, self._weights, strict=True):
             self._grads[output.output_nr] = weight
 
@@ -143,7 +143,9 @@ class _Comparison:
         )
 
     def _sent(self) -> Tensors:
-        return run_node(self._twin, self._grads, observer=self._forward.precision_mode()).gradients
+        return run_node(
+            self._rebuilt, self._grads, observer=self._forward.precision_mode()
+        ).gradients
 
     def _with_factor_confirmed(
         self, checked: InputCheck, position: int, indices: list[int]
@@ -170,7 +172,7 @@ class _Comparison:
     def _edges_by_input(self) -> dict[int, list[int]]:
         positions = {id(leaf): position for position, leaf in enumerate(self._leaves)}
         edges: dict[int, list[int]] = {}
-        for index, (node, _) in enumerate(self._twin.edges):
+        for index, (node, _) in enumerate(self._rebuilt.edges):
             while node is not None and not node.is_leaf:  # Past the copy that protects the input.
                 node = node.edges[0][0]
             if (
@@ -194,11 +196,11 @@ class _Comparison:
             return [_real(output) for output in self._evaluate(inputs)]
 
         weights = [*map(_real, self._weights)]
-        differences = Differences(function, point, weights, claimed, self._twin.is_custom)
+        differences = Differences(function, point, weights, claimed, self._rebuilt.is_custom)
         probed = {at: differences.judge(at) for at in self._choose(claimed, point)}
         # The search can take dozens of evaluations. In a large node of torch's own, it would only
         # ever find the nearest kink.
-        worthwhile = self._twin.is_custom or len(claimed) <= _MOST_SEARCHED
+        worthwhile = self._rebuilt.is_custom or len(claimed) <= _MOST_SEARCHED
         unsettled = all(verdict != "disagrees" for verdict, _ in probed.values())
         if len(probed) < len(claimed) and unsettled and worthwhile:
             suspect = differences.suspect(self._generator)

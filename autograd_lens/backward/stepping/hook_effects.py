@@ -28,7 +28,7 @@ class _NotKeptError(Exception):
 
 
 class HookEffects:
-    """Large gradients are known by their statistics only, and stand in from the stepped pass."""
+    """A gradient too large to keep is taken from the stepped pass, if its fingerprint matches."""
 
     def __init__(self, recorded: Pass, stepped: SteppedPass) -> None:
         self._recorded, self._stepped = recorded, stepped
@@ -87,12 +87,12 @@ class HookEffects:
         return _value(kept, self._stepped.sent(source)[index] if is_needed else None)
 
 
-def _value(kept: Kept | None, stand_in: Tensor | None) -> Tensor | None:
+def _value(kept: Kept | None, stepped: Tensor | None) -> Tensor | None:
     if kept is None or kept.copy is not None:
         return kept.copy if kept else None
-    if stand_in is None or not matches_record(kept, stand_in):
+    if stepped is None or not matches_record(kept, stepped):
         raise _NotKeptError
-    return stand_in
+    return stepped
 
 
 def _change(before: Tensor | None, after: Kept | None) -> str:

@@ -19,7 +19,7 @@ _KINDS = {"non-finite": ("nan", "inf"), "problem": ("nan", "inf", "zero")}
 _MOST_NAMED = 3
 
 
-def account(record: NodeRecord, stepped: SteppedPass, node: LiveNode) -> str:
+def step_sentence(record: NodeRecord, stepped: SteppedPass, node: LiveNode) -> str:
     if node.is_leaf:
         count = len(stepped.senders(node, 0)) + (stepped.seed(node, 0) is not None)
         summed = f", the sum of {count} contributions" if count > 1 else ""
@@ -34,7 +34,7 @@ def account(record: NodeRecord, stepped: SteppedPass, node: LiveNode) -> str:
     return f"{record.name} sent {', '.join(sent) or 'its gradients'}."
 
 
-def birth(condition: str, stepped: SteppedPass, node: LiveNode) -> str:
+def stop_sentence(condition: str, stepped: SteppedPass, node: LiveNode) -> str:
     """A sentence if the condition began at a node that has run: in its sum or in its results."""
     arrived = [measured(total) for total in stepped.arrived(node)]
     for kind in _KINDS.get(condition, (condition,)):
