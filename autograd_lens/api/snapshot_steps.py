@@ -136,7 +136,7 @@ def _stepped_node(
     return SteppedNode(
         node=node,
         ready=max((positions[sender] for sender in senders if sender is not None), default=0),
-        detail=step_detail(stepper, graph, node),
+        detail=step_detail(stepper, graph, node, values=store is not None),
         sent=[
             (edge.target, joint_size([stepper_state(stepper).edge(node, edge.index).gradient]))
             for edge in edges

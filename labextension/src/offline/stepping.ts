@@ -66,7 +66,7 @@ export class Stepper {
   detail(node: number): StepDetail {
     const saved = this.saved(node);
     const fixed = { identity: false, can_be_identity: false };
-    if (!saved) return { ...OUTSIDE, ...fixed };
+    if (!saved) return { ...OUTSIDE, ...fixed, chain: [] };
     if (this.hasRun(node)) return { ...saved.detail, ...fixed };
     const meetings = saved.detail.meetings.map((meeting, slot) => ({
       ...meeting,
@@ -82,6 +82,7 @@ export class Stepper {
       meetings,
       sent: saved.detail.sent.map(() => ({ summary: null, edited: false })),
       hook: meetings.find(({ hook }) => hook)?.hook ?? "",
+      chain: [],
       ...fixed,
     };
   }
