@@ -27,4 +27,5 @@ def load(path: str | os.PathLike[str]) -> Trace:
 def _load_file(source: Path) -> Trace:
     stored = storage.loads(files.read_file(source, storage.LARGEST_FILE), str(source))
     saved = saving_values.restore(stored, str(source))
-    return ended_trace(Results(stored.graph, stored.findings, stored.verdict, saved))
+    results = Results(stored.graph, stored.findings, stored.verdict, saved, stored.dataflow)
+    return ended_trace(results)

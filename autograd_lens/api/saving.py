@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 FORMATS = ("dot", "svg", "png", "html", "json")
 _HOLDS = (
     "This file holds the graph, the findings, names, file paths, source lines, operations' "
-    "arguments and statistics of the gradients"
+    "arguments, statistics of the gradients and small fingerprints of weights, inputs and results"
 )
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from autograd_lens.api.comparison import dataflow_to_save
 from autograd_lens.api.state import state_of
 from autograd_lens.errors import ArgumentError, LensError
 from autograd_lens.graph.storage import (
@@ -82,6 +83,7 @@ def _describe(tensor: torch.Tensor) -> str:
 
 def store(trace: Trace, values: bool) -> StoredTrace:
     stored = StoredTrace(state_of(trace).graph, trace.findings, trace.verdict)
+    stored.dataflow = dataflow_to_save(trace)
     # A weight that a loop saves at every turn is written once.
     indices: dict[StoredTensor, int] = {}
     room = LARGEST_FILE

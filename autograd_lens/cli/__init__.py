@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from autograd_lens.cli import check, check_words
+from autograd_lens.cli import check, check_words, compare
 from autograd_lens.errors import LensError
 
 
@@ -25,6 +25,8 @@ def _run(words: list[str]) -> int:
     if words[:1] == ["check"]:
         own, passed_on = check_words.split_words(words[1:])
         return check.run(parser.parse_args(["check", *own]), passed_on)
+    if words[:1] == ["compare"]:
+        return compare.run(parser.parse_args(words).traces)
     is_demo = words[:1] == ["demo"]
     parser.parse_known_args(words) if is_demo else parser.parse_args(words)
     from autograd_lens.jupyter import commands
@@ -40,6 +42,12 @@ def _parser() -> argparse.ArgumentParser:
     check_words.add_arguments(
         commands.add_parser("check", help="run a script or notebook and report on its training")
     )
+    sides = commands.add_parser(
+        "compare",
+        help="show where two traces first differ",
+        description="Show where two traces first differ. Exits with 1 if they do.",
+    )
+    sides.add_argument("traces", nargs=2, metavar="TRACE", help="a saved .json, or a .py to run")
     demo = commands.add_parser("demo", help="open the lessons; other options go to JupyterLab")
     demo.add_argument("folder", nargs="?", help="where the lessons are copied to")
     commands.add_parser("doctor", help="report versions, backend and extension state")

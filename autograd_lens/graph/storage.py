@@ -11,6 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from autograd_lens.errors import ArgumentError
+from autograd_lens.graph.dataflow import Dataflow, is_consistent
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.json_values import to_json
 from autograd_lens.graph.records import Graph, Location, NodeRecord, Scope
@@ -53,6 +54,7 @@ class StoredTrace:
     verdict: Verdict
     saved: dict[int, dict[str, StoredValue]] = field(default_factory=dict)
     tensors: list[StoredTensor] = field(default_factory=list)
+    dataflow: Dataflow | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -216,6 +218,8 @@ def _check_references(trace: StoredTrace) -> None:
     graph, count = trace.graph, len(trace.graph.nodes)
     for index, node in enumerate(graph.nodes):
         _check_node(graph, index, node)
+    if trace.dataflow is not None and not is_consistent(trace.dataflow):
+        raise FieldError("has a call whose tensors are missing or out of order", "dataflow")
     for index, record in enumerate(graph.passes):
         for root in record.roots:
             _check_index(root, count, "graph", "passes", index, "roots")

@@ -88,6 +88,20 @@ def test_strict_accepts_only_what_passes(check, source, statuses):
     assert (check("train.py", source)[0], check("--strict train.py", source)[0]) == statuses
 
 
+def test_steps_ends_the_run_and_save_keeps_it(check):
+    source = "import os; os.mkdir('away'); os.chdir('away')\n" + LOOP.format(loss="loss")
+    status, out, _ = check("--steps 3 --save t.json train.py", source)
+    assert (status, out.count("updated")) == (0, 3)
+    assert al.load("../t.json").report() in out
+
+
+def test_a_watch_stops_before_the_bad_update(check):
+    source = LOOP.format(loss="loss * (1 if step < 20 else torch.nan)")
+    status, out, _ = check("--stop --steps 30 train.py", source)
+    assert status == 1 and "updated 19" in out and "updated 20" not in out
+    assert "non-finite" in out
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
