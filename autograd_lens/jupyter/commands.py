@@ -20,6 +20,7 @@ import torch
 from autograd_lens import ops
 from autograd_lens.api.saving import package_version
 from autograd_lens.errors import ArgumentError, LensError, UnavailableError
+from autograd_lens.ops import compiler
 from autograd_lens.ops.backends import native_kernels
 from autograd_lens.render import bundles, svg
 
@@ -137,6 +138,8 @@ def _cpu_backend() -> str:
     backend, kernels = ops.backend("cpu"), native_kernels()
     if backend == "native" and kernels is not None:
         return f"native ({kernels.path.name})"
+    if not compiler.is_supported():
+        return f"{backend} (there is no native one for Windows)"
     return f"{backend} (slower; the native one is built on install, if there is a C++ compiler)"
 
 

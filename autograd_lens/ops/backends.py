@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from autograd_lens.errors import ArgumentError
-from autograd_lens.ops import abi, native, twins
+from autograd_lens.ops import abi, compiler, native, twins
 from autograd_lens.ops.taps import Axis
 
 
@@ -63,6 +63,8 @@ def kernels_for(device: torch.device) -> Kernels:
 
 @cache
 def native_kernels() -> native.NativeKernels | None:
+    if not compiler.is_supported():
+        return None  # With no warning, since nothing could be done about it.
     try:
         return native.NativeKernels(native.runnable_libraries()[-1])
     except (OSError, AttributeError) as error:

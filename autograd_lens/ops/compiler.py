@@ -2,13 +2,12 @@
 
 Separate libraries keep the linker from merging a wide copy of an inline function into code that
 must run anywhere. This file needs only the standard library, because the wheel's build hook runs
-it where there is no torch. Run it as a script to build in place.
+it where there is no torch. Run it as a script to build in place, or into a given folder.
 """
 
 from __future__ import annotations
 
 import os
-import platform
 import shlex
 import shutil
 import subprocess
@@ -35,6 +34,11 @@ class BuildError(Exception):
     """There is no compiler, or it failed."""
 
 
+def is_supported() -> bool:
+    """The sources use GCC's and Clang's vector extensions, which Windows's compiler lacks."""
+    return sys.platform != "win32"
+
+
 def library_path(instruction_set: str, folder: Path = PACKAGE) -> Path:
     suffix = "dylib" if sys.platform == "darwin" else "so"
     return folder / f"liblens-{instruction_set}.{suffix}"
@@ -51,19 +55,28 @@ def compile_library(sources: Sequence[Path], target: Path, flags: Sequence[str] 
         "-o",
         str(partial),
     ]
-    try:
-        subprocess.run(command, check=True, capture_output=True, text=True)
-    except subprocess.CalledProcessError as error:
-        raise BuildError(f"{shlex.join(command)} failed:\n{error.stderr}") from None
-    except OSError as error:
-        raise BuildError(f"Could not run {command[0]}: {error}") from None
+    _run(command)
     # Renaming leaves the old file intact for processes that have it loaded.
     return partial.replace(target)
 
 
+def _run(command: list[str]) -> str:
+    try:
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    except subprocess.CalledProcessError as error:
+        raise BuildError(f"{shlex.join(command)} failed:\n{error.stderr}") from None
+    except OSError as error:
+        raise BuildError(f"Could not run {command[0]}: {error}") from None
+
+
+def architecture() -> str:
+    """What the compiler builds for, such as ``x86_64``. It may be a cross-compiler."""
+    return _run([*compiler_command(), "-dumpmachine"]).partition("-")[0]
+
+
 def build(folder: Path = PACKAGE) -> list[Path]:
     """Compile every library that this architecture can use into ``folder``."""
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    is_x86 = architecture() in ("x86_64", "amd64")
     sources = sorted(SOURCES.glob("*.cpp"))
 
     def build_one(name: str) -> Path:
@@ -74,8 +87,8 @@ def build(folder: Path = PACKAGE) -> list[Path]:
 
 
 def compiler_command() -> list[str]:
-    if sys.platform == "win32":
-        raise BuildError("The compiled operators are not available on Windows.")
+    if not is_supported():
+        raise BuildError("There are no compiled CPU operators for Windows.")
     if chosen := os.environ.get("CXX"):
         return shlex.split(chosen)
     for name in ("c++", "g++", "clang++"):
@@ -86,6 +99,6 @@ def compiler_command() -> list[str]:
 
 if __name__ == "__main__":
     try:
-        print(*build(), sep="\n")
+        print(*build(*map(Path, sys.argv[1:])), sep="\n")
     except BuildError as failure:
         sys.exit(str(failure))

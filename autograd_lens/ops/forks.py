@@ -4,6 +4,8 @@ that forked waits forever if it enters a parallel region, torch's own included.
 
 from __future__ import annotations
 
+import multiprocessing
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,6 +16,7 @@ from typing import ParamSpec, TypeVar
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _FORKED_WITHOUT_EXEC = 0x40
+_IMPORTED_BY = os.getpid()
 
 
 def may_be_forked() -> bool:
@@ -21,7 +24,9 @@ def may_be_forked() -> bool:
     try:
         flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
     except OSError:
-        return True
+        # macOS and Windows have no /proc. Of forks before the import, multiprocessing's show.
+        method = multiprocessing.parent_process() and multiprocessing.get_start_method()
+        return os.getpid() != _IMPORTED_BY or method == "fork"
     return bool(int(flags) & _FORKED_WITHOUT_EXEC)
 
 

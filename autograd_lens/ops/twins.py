@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ from autograd_lens.ops.sampling_twin import grid_sample_field
 
 __all__ = ["announce", "grid_sample_field", "resize", "summarize"]
 
+_PIECE = 1 << 20
+"""`summarize` holds a few float64 copies of at most this many elements."""
 _announced: set[str] = set()
 
 
@@ -31,9 +33,32 @@ def announce(device_type: str, reason: str) -> None:
 
 def summarize(x: Tensor) -> Tensor:
     """count, min, max, mean, norm, zeros, NaNs and Infs, as float64, without waiting for them."""
+    rows = [_summarize_piece(piece) for piece in _pieces(x.detach())]
+    if len(rows) == 1:
+        return rows[0]
+    counts, lows, highs, means, norms, zeros, nans, infs = torch.stack(rows).unbind(1)
+    # A piece without finite values has NaN for its floats, which a summary leaves out.
+    low, high = _summarize_piece(lows)[1], _summarize_piece(highs)[2]
+    norm = _summarize_piece(norms)[4].masked_fill(norms.isinf().any(), math.inf)
+    known = counts - nans - infs
+    mean = (means * (known / known.sum())).nansum().clamp(low, high)
+    return torch.stack([counts.sum(), low, high, mean, norm, zeros.sum(), nans.sum(), infs.sum()])
+
+
+def _pieces(x: Tensor) -> Iterator[Tensor]:
+    """Views that cover ``x``, whatever its strides are."""
+    if x.numel() <= _PIECE:
+        yield x
+        return
+    rows = _PIECE // (x.numel() // len(x))
+    for part in x.split(rows) if rows else x.unbind():
+        yield from _pieces(part)
+
+
+def _summarize_piece(x: Tensor) -> Tensor:
     if x.device.type == "mps":  # It has no float64.
         x = x.cpu()
-    x = x.detach().flatten().double()
+    x = x.flatten().double()
     if not x.numel():
         return x.new_tensor([0, *[math.nan] * 4, 0, 0, 0])
     finite = x.isfinite()

@@ -9,11 +9,11 @@ import torch
 from autograd_lens.ops import backends, native, statistics, twins
 from tests.ops.emulation import HostLauncher, build_fake_driver
 
-# Set by test_sanitizers.py, which runs these tests again on instrumented builds in that folder.
-SANITIZED = os.environ.get("LENS_TEST_SANITIZED")
+# These tests run again on other builds, in that folder: instrumented ones, and one for Arm.
+BUILDS = os.environ.get("LENS_TEST_BUILDS")
 LIBRARIES = {
     path.stem.removeprefix("liblens-"): path
-    for path in (Path(SANITIZED).glob("liblens-*") if SANITIZED else native.runnable_libraries())
+    for path in (Path(BUILDS).glob("liblens-*") if BUILDS else native.runnable_libraries())
 }
 ON_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 BACKENDS = [*LIBRARIES, "emulated", "twins", pytest.param("cuda", marks=ON_GPU)]
@@ -21,7 +21,7 @@ BACKENDS = [*LIBRARIES, "emulated", "twins", pytest.param("cuda", marks=ON_GPU)]
 
 @pytest.fixture(scope="session")
 def kernel_cache(tmp_path_factory):
-    return os.environ["XDG_CACHE_HOME"] if SANITIZED else str(tmp_path_factory.mktemp("cache"))
+    return BUILDS or str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(autouse=True)
@@ -32,8 +32,8 @@ def isolated(monkeypatch, kernel_cache):
 
 @pytest.fixture(scope="session")
 def fake_driver(tmp_path_factory):
-    if SANITIZED:
-        return Path(SANITIZED) / "libfake.so"
+    if BUILDS:
+        return Path(BUILDS) / "libfake.so"
     return build_fake_driver(tmp_path_factory.mktemp("driver"))
 
 

@@ -1,4 +1,4 @@
-"""Runs the GPU tests and the GPU benchmark in a bare checkout: python3 tests/ops/run_on_gpu.py
+"""Runs the GPU, capture and diagnosis tests and the GPU benchmark in a bare checkout: make gpu
 
 Needs torch, pytest and a C++ compiler. It installs nothing and uses no network.
 """
@@ -28,6 +28,9 @@ def main():
     # The project's own pytest options and fixtures may need plug-ins and Jupyter.
     isolated = ["-o", "addopts=--import-mode=importlib", f"--confcutdir={HERE}"]
     failed = python("-m", "pytest", "-q", *isolated, "-m", "gpu", str(HERE))
+    # CUDA runs the autograd engine on a thread of its own, which these imitate on this torch.
+    suites = ["--engine-thread", "tests/capture", "tests/diagnose"]
+    failed |= python("-m", "pytest", "-q", *suites)
     return python("benchmarks/ops.py", "--device", "cuda") or failed
 
 

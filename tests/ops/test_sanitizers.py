@@ -36,7 +36,7 @@ def test_kernels_are_clean(backend, tmp_path):
         **os.environ,
         "LD_PRELOAD": f"{runtime_library('libasan.so')} {runtime_library('libstdc++.so')}",
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
-        "LENS_TEST_SANITIZED": str(tmp_path),
+        "LENS_TEST_BUILDS": str(tmp_path),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_ADDOPTS": "",
     }

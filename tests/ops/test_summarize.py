@@ -5,8 +5,10 @@ from fractions import Fraction
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from autograd_lens import LensError, ops
+from autograd_lens.ops import twins
 from autograd_lens.ops.abi import ELEMENTS
 
 INF, NAN = math.inf, math.nan
@@ -102,6 +104,27 @@ def test_any_strides(device):
     ]
     for view in views:
         assert_summary(ops.summarize(view), view)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-300, 1e307, 1.7e308, NAN])
+def test_the_twin_never_copies_more_than_a_piece(monkeypatch, scale):
+    class LargestCopy(TorchDispatchMode):
+        elements = 0
+
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            result = operator(*args, **(kwargs or {}))
+            if not operator.is_view and isinstance(result, torch.Tensor):
+                self.elements = max(self.elements, result.numel())
+            return result
+
+    monkeypatch.setattr(twins, "_PIECE", 300)
+    base = (torch.rand(3, 40, 50, dtype=torch.float64) * 2 - 1).relu() * scale
+    base[0, :20], base[1, 3, 4] = NAN, INF
+    for x in (base, base.flatten(), base.permute(2, 0, 1)[::2]):
+        with LargestCopy() as largest:
+            numbers = twins.summarize(x)
+        assert_summary(ops.statistics.Statistics(*numbers.tolist()), x, 1e-13)
+        assert largest.elements <= 300
 
 
 def test_counts_stay_exact_where_float32_cannot_count(real_device):

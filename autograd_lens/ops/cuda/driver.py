@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
@@ -16,7 +17,8 @@ _MULTIPROCESSOR_COUNT, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76
 class Gpu:
     """One device, in the primary context, which is the one that torch uses."""
 
-    def __init__(self, index: int, driver: str = "libcuda.so.1") -> None:
+    def __init__(self, index: int, driver: str | None = None) -> None:
+        driver = driver or ("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
         try:
             self._driver = ctypes.CDLL(driver)
         except OSError as error:

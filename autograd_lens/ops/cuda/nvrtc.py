@@ -41,18 +41,29 @@ def compile_kernel(definition: str, capability: int) -> bytes:
 def _library() -> ctypes.CDLL:
     # The major version must be torch's, which the driver is known to support.
     major = torch.version.cuda.partition(".")[0] if torch.version.cuda else "[0-9][0-9]"
-    name = f"libnvrtc.so.{major}"
-    bundled = [path for entry in sys.path for path in Path(entry).glob(f"nvidia/*/lib/{name}")]
-    for candidate in (*bundled, Path(torch.__file__).parent / "lib" / name, name):
+    if sys.platform == "win32":
+        name, builtins = f"nvrtc64_{major}0_0.dll", f"nvrtc-builtins64_{major}*.dll"
+    else:
+        name, builtins = f"libnvrtc.so.{major}", f"libnvrtc-builtins.so.{major}*"
+    for candidate in (*_bundled(name), name):
         with contextlib.suppress(OSError):
             # NVRTC opens its built-ins by bare name, which works once they are loaded.
             if isinstance(candidate, Path):
-                for builtins in candidate.parent.glob(f"libnvrtc-builtins.so.{major}*"):
-                    ctypes.CDLL(str(builtins))
+                for path in candidate.parent.glob(builtins):
+                    ctypes.CDLL(str(path))
             library = ctypes.CDLL(str(candidate))
             library.nvrtcGetErrorString.restype = c_char_p
             return library
     raise CudaError(f"Found no {name}. Install the nvidia-cuda-nvrtc package for torch's CUDA.")
+
+
+def _bundled(name: str) -> list[Path]:
+    """In NVIDIA's wheels, and in torch's own, where Windows has it."""
+    folders = ("nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/*")
+    found = [
+        x for entry in sys.path for each in folders for x in Path(entry).glob(f"{each}/{name}")
+    ]
+    return [*found, *Path(torch.__file__).parent.glob(f"lib/{name}")]
 
 
 def _call(function: str, *arguments: object) -> None:
