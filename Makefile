@@ -15,8 +15,9 @@ PYTEST := OMP_NUM_THREADS=1 $(PY) -m pytest
 extra = $(shell $(PY) -c "import shlex, tomllib; \
 	print(shlex.join(tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$1']))")
 
-.PHONY: setup demo test lint test-python test-browser test-install test-slow compat gpu bench \
-	dist browser watch screenshots
+.PHONY: setup demo test lint test-python test-core test-diagnose test-imitated test-rest \
+	test-browser test-install test-slow compat compat-hosts compat-arm compat-torch compat-tools \
+	gpu bench dist browser watch screenshots
 
 setup: $(FRONT_END) $(NATIVE)
 
@@ -46,8 +47,10 @@ demo: setup
 watch: setup
 	cd labextension && node build.mjs --watch lens explorers
 
+# Two jobs at a time, the longest first, so that neither core is left idle at the end.
 test: setup browser
-	$(MAKE) --no-print-directory --jobs=2 --keep-going test-browser lint test-python test-install
+	$(MAKE) --no-print-directory --jobs=2 --keep-going \
+		test-browser test-rest test-install test-core test-imitated test-diagnose lint
 
 lint: setup
 	$(VENV)/bin/ruff check .
@@ -57,8 +60,22 @@ lint: setup
 	$(PY) scripts/protocol_types.py
 	cd labextension && npm run lint
 
-test-python: setup
-	$(PYTEST) --ignore=tests/browser --ignore=tests/install
+test-python: test-rest test-core test-imitated test-diagnose
+
+CORE := tests/backward tests/capture tests/real_code
+
+test-core: setup
+	$(PYTEST) $(CORE)
+
+test-diagnose: setup
+	$(PYTEST) tests/diagnose
+
+# As on other machines: with another processor's rounding, and the engine on a thread as under CUDA.
+test-imitated: setup
+	ATEN_CPU_CAPABILITY=default $(PYTEST) --engine-thread tests/capture tests/diagnose
+
+test-rest: setup
+	$(PYTEST) $(addprefix --ignore=,$(CORE) tests/diagnose tests/browser tests/install)
 
 test-browser: setup browser
 	$(PYTEST) tests/browser
@@ -70,7 +87,19 @@ test-slow: setup browser
 	$(PY) -m pip install --quiet $(call extra,slow)
 	$(PYTEST) -m slow
 
-compat: setup
+compat: setup browser compat-tools
+	$(MAKE) --no-print-directory --jobs=2 --keep-going compat-torch compat-hosts compat-arm
+
+compat-tools:
+	@scripts/get_compat_tools.sh
+
+compat-hosts: setup browser compat-tools
+	$(PYTEST) tests/hosts
+
+compat-arm: setup compat-tools
+	scripts/test_on_arm.sh
+
+compat-torch: setup
 	scripts/compat.sh torch==2.9.1 torch
 
 # For a GPU server: it needs the system's torch, and neither the environment nor Node.

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.browser.lab import Notebook, Server, launch_chromium
+from tests.browser.lab import Notebook, Server, launch_chromium, pytest_runtest_call  # noqa: F401
 
 expect.set_options(timeout=30_000)
 

@@ -39,14 +39,15 @@ MANAGER = """async ([id, lostModelsHang]) => {
             if (!opening) throw new Error("not found");
             const state = {}, events = new EventTarget();
             merge(state, opening.data, opening.buffers);
-            const emit = (name, ...detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
+            const emit = (name, ...detail) =>
+                events.dispatchEvent(new CustomEvent(name, { detail }));
             models.set(id, ({ data, buffers }) => data.method === "custom"
                 ? emit("msg:custom", data.content, buffers.map(bytes))
                 : merge(state, data, buffers).forEach((name) => emit(`change:${name}`)));
             const send = async (content) => {
                 for (const reply of await kernelSend(id, content)) models.get(reply.id)?.(reply);
             };
-            const on = (name, listener) => events.addEventListener(name, (e) => listener(...e.detail));
+            const on = (name, call) => events.addEventListener(name, (e) => call(...e.detail));
             const set = (name, value) => (state[name] = value);
             return { get: (name) => state[name], set, save_changes() {}, send, on, off() {},
                      widget_manager };

@@ -1,5 +1,6 @@
 """A real Jupyter server, and a notebook in a real browser to drive it with."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -8,10 +9,12 @@ import subprocess
 import sys
 import time
 import urllib.request
+import weakref
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import nbformat
+import pytest
 from playwright.sync_api import expect
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -29,6 +32,8 @@ JUPYTERS_OWN_ERRORS = (
     "Failed to restore the file browser",
     "Could not restore the debugger state",
 )
+
+_open_pages = weakref.WeakSet()
 
 
 def launch_chromium(playwright):
@@ -129,6 +134,7 @@ class WatchedPage:
         self.page = self.context.new_page()
         self.page.on("pageerror", lambda error: self.problems.append(f"uncaught: {error.stack}"))
         self.page.on("console", self._note_error)
+        _open_pages.add(self)
 
     @staticmethod
     def _leaves_this_machine(url):
@@ -154,7 +160,21 @@ class WatchedPage:
         return path
 
     def close(self):
+        _open_pages.discard(self)
         self.context.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A failure also tells what the open pages logged, and leaves a picture of each."""
+    try:
+        return (yield)
+    except Exception as error:
+        for index, page in enumerate(list(_open_pages)):
+            error.add_note("\n".join(page.problems)[:4000])
+            with contextlib.suppress(Exception):
+                page.screenshot(f"failed-{item.originalname}-{index}")
+        raise
 
 
 class Notebook(WatchedPage):

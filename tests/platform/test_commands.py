@@ -1,9 +1,11 @@
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
 import torch
+from packaging.version import Version
 
 import autograd_lens as al
 from autograd_lens.api.saving import package_version
@@ -75,3 +77,12 @@ def test_copying_the_lessons_keeps_the_readers_work(tmp_path):
 def test_the_extension_has_the_packages_version():
     manifest = json.loads((REPOSITORY / "labextension" / "package.json").read_text())
     assert manifest["version"] == package_version()
+
+
+def test_each_minimum_version_is_the_one_that_make_compat_tests():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    lines = (REPOSITORY / "tests" / "hosts" / "oldest.txt").read_text().splitlines()
+    tested = dict(line.split("==") for line in lines if "==" in line)
+    for requirement in [*project["dependencies"], *project["optional-dependencies"]["lab"]]:
+        name, minimum = requirement.split(">=")
+        assert name == "torch" or Version(tested[name]) == Version(minimum), name

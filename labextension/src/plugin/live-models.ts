@@ -13,7 +13,8 @@ export interface WidgetModel {
 }
 
 interface WidgetManager {
-  has_model(id: string): boolean;
+  /** ipywidgets 7 lacks it. There `get_model` rejects at once, where 8's would wait. */
+  has_model?(id: string): boolean;
   get_model(id: string): Promise<WidgetModel>;
   restored: { connect(slot: () => void): void };
 }
@@ -34,7 +35,7 @@ export class LiveModels {
   }
 
   async get(id: string): Promise<WidgetModel | undefined> {
-    if (!this.manager?.has_model(id)) return undefined;
+    if (!this.manager || this.manager.has_model?.(id) === false) return undefined;
     const model = await this.manager.get_model(id).catch(() => undefined);
     // State that was saved in the notebook makes models too, but nothing answers their requests.
     return model?.comm_live ? model : undefined;

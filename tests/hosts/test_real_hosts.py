@@ -1,0 +1,168 @@
+"""The main job in the oldest JupyterLab, in Firefox, in Voilà and in marimo."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import jupyterlab_widgets
+import nbformat
+from playwright.sync_api import expect
+
+from tests.browser.lab import Notebook, Server, WatchedPage
+from tests.browser.main_job import (
+    NAN_GRADIENT,
+    SET_UP,
+    UPSAMPLING,
+    UPSAMPLING_CODE,
+    call_upsampling,
+    do_main_job,
+    node,
+    open_kernel_tab,
+)
+
+LAPTOP = {"width": 1366, "height": 768}
+
+
+def test_the_oldest_jupyterlab_lists_the_extension_as_ok(oldest, own_extensions):
+    command = [oldest, "-m", "jupyterlab.labextensions", "list"]
+    listing = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    (line,) = [each for each in listing.splitlines() if "autograd-lens v" in each]
+    assert "enabled" in line and "OK" in line, listing
+
+
+def test_the_oldest_jupyterlab_with_the_oldest_kernel(browser, oldest, own_extensions, tmp_path):
+    with Server(tmp_path, command=[oldest, "-m", "jupyterlab"]) as server:
+        notebook = Notebook(browser, server, viewport=LAPTOP)
+        open_kernel_tab(do_main_job(notebook))
+        assert notebook.evaluate("__import__('IPython').__version__") == "7.34.0"
+        notebook.clear()
+        cell = notebook.add(NAN_GRADIENT)
+        cell.get_by_title("Trace with Autograd Lens").first.click()
+        expect(node(cell, "SqrtBackward0")).to_be_attached()
+        expect(cell.locator(".al-mark")).to_have_text("root = w.sqrt()")
+        notebook.screenshot("oldest-jupyterlab")
+        notebook.check()
+        notebook.close()
+
+
+def test_a_server_with_an_older_anywidget_than_the_kernel(
+    browser, oldest, own_extensions, tmp_path
+):
+    (folder := tmp_path / "data" / "kernels" / "new").mkdir(parents=True)
+    argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    spec = {"argv": argv, "display_name": "New", "language": "python"}
+    (folder / "kernel.json").write_text(json.dumps(spec))
+    # The server's half of ipywidgets must be of the kernel's generation.
+    manager = tmp_path / "first" / "labextensions" / "@jupyter-widgets" / "jupyterlab-manager"
+    shutil.copytree(Path(jupyterlab_widgets.__file__).with_name("labextension"), manager)
+    environment = os.environ | {"JUPYTER_PATH": str(tmp_path / "first")}
+    with Server(tmp_path, command=[oldest, "-m", "jupyterlab"], environment=environment) as server:
+        notebook = Notebook(browser, server, kernel="new")
+        open_kernel_tab(do_main_job(notebook))
+        notebook.check()
+        notebook.close()
+
+
+def test_firefox(playwright, tmp_path):
+    program = shutil.which("firefox-esr") or shutil.which("firefox")
+    assert program, "Firefox is not installed. Run scripts/get_compat_tools.sh."
+    firefox = playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+    with Server(tmp_path) as server:
+        notebook = Notebook(firefox, server, viewport=LAPTOP, permissions=None)
+        lens = do_main_job(notebook)
+        notebook.screenshot("firefox")
+        open_kernel_tab(lens)
+        notebook.check()
+    firefox.close()
+
+
+@contextmanager
+def served(browser, home, *command):
+    """A page of the program that ``command`` starts, with ``{port}`` filled in."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    folders = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "JUPYTER_DATA_DIR", "IPYTHONDIR")
+    environment = os.environ | dict.fromkeys(folders, str(home)) | {"MARIMO_SKIP_UPDATE_CHECK": "1"}
+    words = [str(word).format(port=port) for word in command]
+    process = subprocess.Popen(words, cwd=home, env=environment)
+    try:
+        deadline = time.monotonic() + 120
+        while not is_listening(port):
+            assert process.poll() is None and time.monotonic() < deadline, "It did not start."
+            time.sleep(0.2)
+        page = WatchedPage(browser, viewport=LAPTOP)
+        page.page.goto(f"http://127.0.0.1:{port}/", wait_until="commit")
+        yield page
+        page.close()
+    finally:
+        process.terminate()
+        process.wait(30)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_voila(browser, others, own_extensions, tmp_path):
+    cells = [nbformat.v4.new_code_cell(code) for code in (SET_UP, UPSAMPLING)]
+    kernelspec = {"name": "python3", "display_name": "Python", "language": "python"}
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernelspec})
+    nbformat.write(notebook, tmp_path / "app.ipynb")
+    options = ["--no-browser", "--Voila.ip=127.0.0.1", "--port={port}"]
+    with served(browser, tmp_path, others, "-m", "voila", "app.ipynb", *options) as host:
+        lens = host.page.locator(".al-root").first
+        call_upsampling(None, lens)
+        host.screenshot("voila")
+        open_kernel_tab(lens)
+
+
+MARIMO = f"""\
+# /// script
+# [tool.marimo.display]
+# theme = "dark"
+# ///
+import marimo
+
+app = marimo.App(width="full")
+
+@app.cell
+def _():
+    import marimo as mo, torch, torch.nn.functional as F, autograd_lens as al
+    again = mo.ui.button(label="Again")
+    again
+    return F, again, al, torch
+
+@app.cell
+def _(F, again, al, torch):
+    again.value
+    with al.trace() as t:
+{textwrap.indent(UPSAMPLING_CODE, " " * 8)}
+    t
+    return
+"""
+
+
+def test_marimo(browser, others, tmp_path):
+    (tmp_path / "app.py").write_text(MARIMO)
+    options = ["--headless", "--host=127.0.0.1", "--port={port}"]
+    with served(browser, tmp_path, others, "-m", "marimo", "run", "app.py", *options) as host:
+        lens = host.page.locator(".al-root").first
+        expect(lens).to_have_attribute("data-theme", "dark")
+        expect(lens).to_have_css("background-color", "rgb(21, 24, 28)")
+        call_upsampling(None, lens)
+        host.screenshot("marimo")
+        assert "__marimo__" not in lens.inner_text()
+        # marimo closes every widget of a cell that runs again, the hidden ones too.
+        host.page.get_by_role("button", name="Again").click()
+        expect(lens.get_by_role("region", name="Call result").locator("td")).to_have_count(0)
+        call_upsampling(None, lens)
+        open_kernel_tab(lens)
+        host.screenshot("marimo-kernel")
