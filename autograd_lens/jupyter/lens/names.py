@@ -11,7 +11,7 @@ from autograd_lens.jupyter import cells
 if TYPE_CHECKING:
     from autograd_lens.api.trace import Trace
 
-_predecessors: dict[str | None, deque[TraceName]] = defaultdict(deque)
+_predecessors: dict[str | None, deque[TraceName | None]] = defaultdict(deque)
 """For the running execution, the names of the lenses that its cell showed last time, in order."""
 
 
@@ -40,7 +40,7 @@ class TraceName:
         """Take over the name of the lens that stood here before, and leave it to the next."""
         if waiting := _predecessors.get(cells.execution_id()):
             before = waiting.popleft()
-            if before._given and self._namespace.get(before._given) is before._trace:
+            if before and before._given and self._namespace.get(before._given) is before._trace:
                 self._given = before._given
                 self._namespace[self._given] = self._trace
         cells.release_on_rerun(self._hand_on)
@@ -49,4 +49,4 @@ class TraceName:
         execution = cells.execution_id()
         if execution not in _predecessors:
             _predecessors.clear()
-        _predecessors[execution].append(self)
+        _predecessors[execution].append(self if self._given else None)

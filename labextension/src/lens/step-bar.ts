@@ -102,9 +102,8 @@ export function stepBar(lens: Lens): HTMLElement {
     if (picked !== step.training_step) {
       const steps = lens.overview.kept_steps.map((kept) => kept.step);
       const shown = (picked = step.training_step);
-      const choices = lens.opening.live ? steps : [shown];
       void refill(picker, () =>
-        Promise.resolve(stepPicker(choices, shown, (to) => lens.showStep(to))),
+        Promise.resolve(stepPicker(steps, shown, (to) => lens.showStep(to))),
       );
     }
     term.hidden = whole.hidden = !step.term;
