@@ -18,6 +18,7 @@ from autograd_lens.api.saving_values import saved_values
 from autograd_lens.api.snapshot_steps import save_passes, stored, why_not_run
 from autograd_lens.api.state import state_of
 from autograd_lens.errors import LensError
+from autograd_lens.graph.attribution import Term
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.folding import Folding
 from autograd_lens.graph.records import Graph, NodeRecord
@@ -27,6 +28,7 @@ from autograd_lens.render.folding_table import folding_table, search_table
 from autograd_lens.render.forward_values import forward_values
 from autograd_lens.render.packing import TensorStore, is_large, pack, plain
 from autograd_lens.render.parameter_table import ParameterTable, parameter_table
+from autograd_lens.render.samples import SamplesView, samples_view
 from autograd_lens.render.scenes import Scene, repetition_series, scene_of
 from autograd_lens.render.tensor_pages import tensor_info
 from autograd_lens.render.training import training_view
@@ -66,6 +68,9 @@ class Snapshot(TypedDict):
     repetitions: Any
     parameters: Any
     training: Any
+    terms: dict[int, list[Term]]
+    samples: dict[int, SamplesView]
+    """By step, those terms and samples that had been computed."""
     passes: Any
     tensors: Any
 
@@ -121,6 +126,8 @@ def snapshot(trace: Trace, values: bool) -> Any:
         repetitions=pack({name: repetition_series(folding, name) for name in repeats}),
         parameters=pack(_parameter_tables(graph, findings, summary)),
         training=pack(training_view(graph)),
+        terms={step: list(terms) for step, terms in graph.terms.items()},
+        samples={step: samples_view(graph, each) for step, each in graph.samples.items()},
         passes=pack(passes),
         tensors=pack(store.slices),
     )

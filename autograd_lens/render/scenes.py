@@ -1,20 +1,18 @@
-"""What the lens draws: a folded graph, and the gradient's size along repetitions or steps."""
+"""What the lens draws: a folded graph, and the gradient's size along repetitions."""
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.folding import Folding
-from autograd_lens.graph.records import GradientState, Graph, Location
+from autograd_lens.graph.records import GradientState
 from autograd_lens.graph.view import Box, Cluster, GradientSize, View
 from autograd_lens.render.dot import Overlay, to_dot
 
 _MOST_POINTS = 400
-_MOST_SERIES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,18 +61,6 @@ def scene_of(view: View, findings: Sequence[Finding], overlay: Overlay | None = 
 
 def repetition_series(folding: Folding, group: str) -> Series:
     return _series("Gradient norm by repetition", folding.series(group))
-
-
-def step_series(graph: Graph) -> list[Series]:
-    """One series for each backward call that ran more than once."""
-    calls: dict[Location | None, list[GradientSize]] = defaultdict(list)
-    for record in graph.steps:
-        calls[record.location].append(GradientSize(record.norm, record.state))
-    return [
-        _series(f"{place.code} ({place})" if place else "backward", sizes)
-        for place, sizes in calls.items()
-        if len(sizes) > 1
-    ][:_MOST_SERIES]
 
 
 def _series(title: str, sizes: Sequence[GradientSize]) -> Series:

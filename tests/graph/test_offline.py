@@ -2,6 +2,7 @@
 
 import json
 import random
+from unittest.mock import ANY
 
 import pytest
 import torch
@@ -136,10 +137,12 @@ def test_a_transformer_in_a_training_loop(driver):
     with al.trace() as t:
         for _ in range(2):
             (model(torch.randn(1, 2, 4)).square().sum() * scale.exp().long()).backward()
+    t.terms(1)
     lenses = Lenses(t, values=True)
     assert len(lenses.ask("search", text="MultiheadAttention")) >= 6
     wander(lenses, random.Random(0), 40)
     lenses.ask("training")
+    assert lenses.ask("terms", step=1)
     for step in (None, 0, 1, 7):
         lenses.ask("parameter_table", step=step)
     for step in (None, 1):
@@ -183,7 +186,9 @@ def test_stepping_gives_the_same_views_and_numbers(driver, make):
             action = choose.choice(["finish", "reset", "reset"])
             lenses.ask("fold", move={"action": choose.choice(["reset", "open-all"])})
         step = lenses.ask("step", command={"action": action, "node": choose.choice(inside)})
-        lenses.ask("step_leaves")
+        for leaf in lenses.ask("step_leaves"):
+            # A leaf's row shows no difference until all of its gradients have arrived.
+            leaf |= {} if leaf["complete"] else {"difference": ANY, "changed": ANY}
         for node in [choose.randrange(len(records)), (step and step["last"]) or 0]:
             detail = lenses.ask("step_detail", node=node)
             known = [("sent", [at]) for at, sent in enumerate(detail["sent"]) if sent["summary"]]
@@ -197,13 +202,6 @@ def test_stepping_gives_the_same_views_and_numbers(driver, make):
                 if page := lenses.ask("tensor", address=address):
                     last = [size - 1 for size in page["shape"][:-2]]
                     lenses.ask("tensor", address=address, index=last)
-    # A leaf's row shows no difference until all of its gradients have arrived.
-    for leaf in (row for reply in lenses.replies if isinstance(reply, list) for row in reply):
-        final = next(
-            row for row in lenses.saved["passes"][0]["leaves"] if row["node"] == leaf["node"]
-        )
-        if not leaf["complete"]:
-            leaf |= {"difference": final["difference"], "changed": final["changed"]}
     lenses.assert_alike(driver, ignore=["can_be_identity"])
 
 

@@ -21,12 +21,18 @@ export interface SavedLens {
 }
 
 export function openSnapshot(snapshot: Snapshot): SavedLens {
-  const { overview, scene, selected, has_values } = snapshot;
+  const { overview, scene, selected, has_values, terms, samples } = snapshot;
   const session = new Session(snapshot);
   const { parts } = session;
-  const can_step = overview.has_gradients;
+  const abilities = {
+    live: false,
+    can_step: overview.has_gradients,
+    has_values,
+    term_steps: Object.keys(terms).map(Number),
+    sample_steps: Object.keys(samples).map(Number),
+  };
   return {
-    opening: { overview, scene, selected, live: false, can_step, has_values, backend: "" },
+    opening: { overview, scene, selected, backend: "", ...abilities },
     answers: {
       "lens.fold": ({ move }) => session.fold(move),
       "lens.overlay": ({ overlay }) => session.shade(overlay),
@@ -36,6 +42,8 @@ export function openSnapshot(snapshot: Snapshot): SavedLens {
       "lens.repetitions": async ({ group }) => (await parts.get("repetitions"))[group],
       "lens.parameter_table": ({ step }) => session.parameterTable(step),
       "lens.training": () => parts.get("training"),
+      "lens.terms": ({ step }) => terms[step],
+      "lens.samples": ({ step }) => samples[step],
       "lens.step": ({ command }) => session.step(command),
       "lens.stop_stepping": () => null,
       "lens.step_detail": ({ node }) => session.stepping().detail(node),
