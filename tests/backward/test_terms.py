@@ -103,6 +103,13 @@ def test_a_named_part_stays_whole_and_a_layers_sums_are_no_terms():
     assert [each.name for each in t.terms()] == ["loss"]
 
 
+def test_a_librarys_formula_is_not_split():
+    mean, spread = (nn.Parameter(torch.ones(3)) for _ in range(2))
+    with al.trace() as t:
+        loss = -torch.distributions.Normal(mean, spread).log_prob(torch.zeros(3)).mean()
+    assert [(each.name, each.value) for each in t.terms()] == [("loss", loss.item())]
+
+
 def test_terms_by_sample_are_split_under_their_mean():
     w = nn.Parameter(torch.tensor([1.0, 2.0]))
     with al.trace() as t:

@@ -116,8 +116,11 @@ class _Splitter:
                 _is_scalar(each) and _named(self._chain(each)).label not in ("", name)
                 for each in self._summands(total, name)
             )
-        # A sum of tensors, before their mean. Inside a layer, that is a residual or a bias.
-        if not is_total or len({each.producer and each.producer.module for each in chain}) > 1:
+        # A sum of tensors, before their mean. Inside a layer, that is a residual or a bias, and
+        # inside one call of a library's, such as `log_prob`, it is a part of its formula.
+        makers = [each.producer for each in chain if each.producer]
+        sites = [each.producer.site for each in operands if each.producer]
+        if not is_total or len({op.module for op in makers}) > 1 or makers[-1].site in sites:
             return False
         return is_root or all(_named(self._chain(each)).label for each in self._summands(total, ""))
 
