@@ -289,8 +289,14 @@ export class Lens {
         text = await layOut(this.page, scene.dot, LAYOUT_SECONDS);
       } catch (error) {
         if ((error as Error).name !== "LayoutTimeout") throw error;
-        this.emit("notice", "That view took too long to lay out, so this one shows less.");
-        scene = await this.request("lens.fold", { view: this.view, move: { action: "coarsen" } });
+        const move: Move = { action: "coarsen" };
+        const coarser = await this.request("lens.fold", { view: this.view, move }).catch(
+          () => null,
+        );
+        // Where no view is coarser, it is the machine that is slow.
+        if (!coarser) text = await layOut(this.page, scene.dot, 15 * LAYOUT_SECONDS);
+        else this.emit("notice", "That view took too long to lay out, so this one shows less.");
+        scene = coarser ?? scene;
       }
     }
     this.scene = scene;
