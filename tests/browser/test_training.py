@@ -98,9 +98,11 @@ def test_parameters_and_terms_show_what_python_gives(lab):
     lens.button("decay").click()
     expect(lens.el).to_contain_text("Only the gradient of decay")
     expect(lens.title).to_have_text("MulBackward0")
-    expect(lens.node("MseLossBackward0")).to_have_attribute("data-progress", "outside")
+    fits = lens.node("MseLossBackward0").and_(lens.graph.locator("[data-progress=waiting]"))
+    expect(lens.graph.locator("[data-progress=done]")).to_have_count(4)
+    expect(fits).to_have_count(0)
     lens.button("Whole loss").click()
-    expect(lens.node("MseLossBackward0")).to_have_attribute("data-progress", "waiting")
+    expect(fits).to_have_count(1)
 
     lab.run("t.save('spike.json')")
     saved = LensView(lab.run("al.load('spike.json')"))
