@@ -112,15 +112,15 @@ def test_an_interrupt_anywhere_reaches_the_user_and_leaves_nothing_installed(del
 @pytest.mark.parametrize(
     "part",
     [
-        "frames.Stack.site",
-        "frames.Stack.context",
-        "recorder.traits_of",
-        "values.ValueTable.add",
-        "nodes.LiveNode.look",
+        "forward.frames.Stack.site",
+        "forward.frames.Stack.context",
+        "forward.recorder.traits_of",
+        "forward.values.ValueTable.add",
+        "backward.nodes.LiveNode.look",
         "keeping.Budget.keep",
-        "passes.Watch._keep_leaving",
-        "saved.SavedTensor.spend",
-        "backward_calls.admit",
+        "backward.passes.Watch._keep_leaving",
+        "backward.saved.SavedTensor.spend",
+        "steps.pruning.admit",
         "session.name_everything",
     ],
 )
