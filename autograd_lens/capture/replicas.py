@@ -62,9 +62,6 @@ class Replicas:
         self._suspect: ReceivedNaN | None = None
         self._note_rank()
 
-    def after_backward(self, finished: Pass) -> None:
-        self._note_rank()
-
     def before_backward(self, line: BackwardLine) -> None:
         if self._note_rank():
             self._counts[line] = collective_count()

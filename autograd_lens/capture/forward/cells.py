@@ -12,12 +12,15 @@ from typing import Any
 from autograd_lens.capture.forward.source_texts import SourceText
 
 TIMED_FILES = ("<timed exec>", "<timed eval>")
+_MARIMO_CELL = re.compile(r"__marimo__cell_(\w+?)_\.py$")
 _TIMED_CELL = re.compile(r"\s*%%time\b[^\n]*\n(?:[ \t]*\n)*")
 _TIMED_LINE = re.compile(r"\s*(?:[\w, ]+=\s*)?%time\s+")
 
 
 def cell_label(file: str) -> str | None:
     """``In [3]``, for the file name under which IPython compiled its third cell."""
+    if marimo := _MARIMO_CELL.search(file):
+        return f"cell {marimo[1]}"
     shell = _shell()
     if shell is None:
         return None
