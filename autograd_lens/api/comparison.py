@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -91,7 +93,9 @@ class Comparison:
 
     def show(self) -> Any:
         """In a notebook, open b's graph coloured by difference; elsewhere, print the report."""
-        print(self.report())
+        from autograd_lens.jupyter.lens.comparison import show_comparison
+
+        return show_comparison(self)
 
     def __str__(self) -> str:
         return self.report()
@@ -110,6 +114,25 @@ class Comparison:
 
 def outcome_of(comparison: Comparison) -> Outcome:
     return comparison._outcome
+
+
+def is_open(comparison: Comparison) -> bool:
+    """False once a trace that was compared live has been closed."""
+    sides = zip((comparison.a, comparison.b), outcome_of(comparison).regions.runs, strict=True)
+    return all(state_of(trace).recording is not None for trace, run in sides if run.is_live)
+
+
+@contextmanager
+def tensors_at_hand(comparison: Comparison) -> Iterator[None]:
+    """For reading both runs' tensors, which the comparison itself does not hold on to."""
+    if not is_open(comparison):
+        raise UnavailableError("One of the two traces has been closed. Compare them again.")
+    try:
+        with neutral_modes(grad=False):
+            yield
+    finally:
+        for run in outcome_of(comparison).regions.runs:
+            run.forget()
 
 
 @collector_paused

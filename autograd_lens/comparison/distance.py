@@ -65,7 +65,7 @@ def total(parts: list[Numbers], factor: float = 1.0) -> Numbers:
     """The sum of some gradients, times ``factor``. Fingerprints are linear, so they add up."""
     if not parts or (len(parts) == 1 and factor == 1):
         return parts[0] if parts else NO_GRADIENT
-    tensors = [_widened(dense(each.tensor)) for each in parts if each.tensor is not None]
+    tensors = [widened(dense(each.tensor)) for each in parts if each.tensor is not None]
     if len(tensors) == len(parts):
         return Numbers(sum(tensors[1:], tensors[0]) * factor)
     digests = [each.digest for each in parts if each.digest and each.digest.projections]
@@ -156,7 +156,7 @@ def tensor_distance(a: Tensor | None, b: Tensor | None) -> Distance:
         norm = 0.0 if present is None else _norm(dense(present))
         norms = (0.0, norm) if a is None else (norm, 0.0)
         return Distance(norm if math.isfinite(norm) else math.inf, *norms, is_exact=True)
-    a, b = _widened(dense(a)), _widened(dense(b)).to(a.device)
+    a, b = widened(dense(a)), widened(dense(b)).to(a.device)
     if a.numel() != b.numel():
         return Distance(math.inf, _norm(a), _norm(b), is_exact=True)
     b = b if a.shape == b.shape else b.reshape(a.shape)
@@ -176,14 +176,14 @@ def _careful_distance(a: Tensor, b: Tensor) -> Distance:
     return Distance(_norm(b - a) if agrees else math.inf, _norm(a), _norm(b), is_exact=True)
 
 
-def _widened(tensor: Tensor) -> Tensor:
+def widened(tensor: Tensor) -> Tensor:
     if tensor.dtype in (torch.float32, torch.float64, torch.complex128):
         return tensor
     return tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
 
 
 def _norm(tensor: Tensor) -> float:
-    return float(torch.linalg.vector_norm(_widened(tensor)))
+    return float(torch.linalg.vector_norm(widened(tensor)))
 
 
 def joined(distances: Iterable[Distance]) -> Distance:

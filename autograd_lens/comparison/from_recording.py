@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 
 from autograd_lens.capture.backward.nodes import LiveNode
@@ -35,11 +33,15 @@ class FlowReader:
         self.values: list[Value] = []
         """For each tensor, the value whose numbers and node it has."""
         self._indices: dict[Value, int] = {}
-        self._whole = {op for op in recording.ops if op.inputs or op.args or op.func is None}
+        self._whole = {op for op in recording.ops if op.args or op.kwargs or op.func is None}
         self._inner = _checkpointed_results(recording)
         self._outer = {inner: outer for outer, inner in self._inner.items()}
         self._hidden: dict[Op, list[Value]] = {}
-        losses = [self._unscaled(value) for each in passes for value in each.losses]
+        losses = [
+            self._unscaled(value, recording.loss_scales.get(each))
+            for each in passes
+            for value in each.losses
+        ]
         if not passes:
             losses = [value for op in recording.ops[-1:] for value in op.outputs]
         for op in self._ops_behind(losses):
@@ -133,20 +135,13 @@ class FlowReader:
         self.flow.tensors.append(tensor)
         return index
 
-    def _unscaled(self, loss: Value) -> Value:
-        """The loss from before a GradScaler multiplied it by its tensor, a power of two."""
+    def _unscaled(self, loss: Value, scale: float | None) -> Value:
+        """The loss from before a GradScaler multiplied it."""
         op = loss.producer
-        if op is None or op.name != "mul" or len(op.inputs) != 2:
+        if not scale or op is None or op.name != "mul" or not op.inputs:
             return loss
-        factor = op.inputs[1]
-        scale = factor.summary.max if factor.summary and factor.summary.count == 1 else 0.0
-        if factor.requires_grad or scale < 2 or math.frexp(scale)[0] != 0.5:
-            return loss
-        results = (value for each in self._recording.ops for value in each.outputs)
-        if self._recording.unscales or any(each.dtype is torch.float16 for each in results):
-            self.flow.loss_scale = scale
-            return op.inputs[0]
-        return loss
+        self.flow.loss_scale = scale
+        return op.inputs[0]
 
 
 def _kind(op: Op) -> CallKind:

@@ -13,7 +13,8 @@ from autograd_lens.backward.calling.rerun import rerun
 from autograd_lens.backward.replay import replay, starts_of
 from autograd_lens.backward.scratch import value_then
 from autograd_lens.capture.backward.nodes import LiveNode, nodes_made_by
-from autograd_lens.capture.forward.flow import Op, Value
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.capture.keeping import Kept, has_values
 from autograd_lens.capture.recording import Recording
 from autograd_lens.comparison.distance import (
@@ -39,23 +40,17 @@ class LiveRun(Run):
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self._passes = passes_to_compare(recording)
         reader = FlowReader(recording, self._passes)
         super().__init__(reader.flow)
         self.ops, self.values = reader.ops, reader.values
-        self._leaves = {node.leaf: node for node in recording.live.values() if node.leaf}
-        self._numbers = [Numbers(value.kept) for value in self.values]
+        self._numbers: dict[int, Numbers] = {}
         self._gradients: dict[int, Numbers] = {}
         self._whole: dict[int, Tensor | None] = {}
-        self._sent: dict[Output, list[Kept]] = {}
-        for each in self._passes:
-            for node, gradients in each.outgoing.items():
-                for (target, slot), kept in zip(node.edges, gradients, strict=True):
-                    if target is not None and kept is not None:
-                        self._sent.setdefault((target, slot), []).append(kept)
         self._note_hooks()
 
     def value(self, tensor: int) -> Numbers:
+        if tensor not in self._numbers:
+            self._numbers[tensor] = Numbers(self.values[tensor].kept)
         return self._numbers[tensor]
 
     def gradient(self, tensor: int) -> Numbers:
@@ -110,8 +105,10 @@ class LiveRun(Run):
         return found
 
     def forget(self) -> None:
-        self._whole.clear()
-        vars(self).pop("_leaf_gradients", None)
+        for known in (self._numbers, self._gradients, self._whole):
+            known.clear()
+        for name in ("_passes", "_leaves", "_sent", "_made_inside", "_leaf_gradients"):
+            vars(self).pop(name, None)
 
     def to_save(self) -> Dataflow:
         """The data flow with a digest of every tensor, from which no tensor can be rebuilt."""
@@ -124,6 +121,24 @@ class LiveRun(Run):
             for index, each in enumerate(self.tensors)
         ]
         return replace(self.flow, tensors=tensors)
+
+    @cached_property
+    def _passes(self) -> list[Pass]:
+        return passes_to_compare(self.recording)
+
+    @cached_property
+    def _leaves(self) -> dict[Leaf, LiveNode]:
+        return {node.leaf: node for node in self.recording.live.values() if node.leaf}
+
+    @cached_property
+    def _sent(self) -> dict[Output, list[Kept]]:
+        found: dict[Output, list[Kept]] = {}
+        for each in self._passes:
+            for node, gradients in each.outgoing.items():
+                for (target, slot), kept in zip(node.edges, gradients, strict=True):
+                    if target is not None and kept is not None:
+                        found.setdefault((target, slot), []).append(kept)
+        return found
 
     def _output(self, tensor: int) -> Output | None:
         value = self.values[tensor]
@@ -154,7 +169,7 @@ class LiveRun(Run):
             largest = max(each.summary.norm if each.summary else 0.0 for each in sent)
             allowed = rounding(eps_of(tensor.dtype), len(sent)) * largest
             if gap is not None and gap.norm_a and allowed < gap.difference < math.inf:
-                op = getattr(self.recording, "tensor_hooks", {}).get(self.values[index])
+                op = self.recording.tensor_hooks.get(self.values[index])
                 module = self.recording.module_paths.get(id(op.module), "") if op else ""
                 gain = gap.norm_b / gap.norm_a
                 tensor.hook = Hook(gap.relative, gain, op.location if op else None, module)

@@ -59,7 +59,7 @@ class Run:
         return None
 
     def forget(self) -> None:
-        """Let go of what was computed again."""
+        """Let go of all tensors, so that closing the trace frees them."""
 
     def count(self, tensor: int) -> int:
         return math.prod(self.tensors[tensor].shape)

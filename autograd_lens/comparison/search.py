@@ -41,7 +41,7 @@ class Outcome:
     """Between the gradients of all paired leaves together."""
     unmatched: list[Unmatched]
     limits: list[str]
-    passing: set[tuple[int, int]]
+    is_backward_decided: bool
 
     @property
     def same(self) -> bool:
@@ -74,7 +74,7 @@ def compare_runs(runs: Runs) -> Outcome:
         gradients,
         _unmatched(regions, judgement),
         _limits(record) + judgement.limits,
-        judgement.passing,
+        not judgement.limits and not judgement.unexplained,
     )
 
 
