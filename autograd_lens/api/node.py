@@ -138,8 +138,6 @@ class Node:
         place = f" at {self.location}" if self.location else ""
         return f"<Node {self.id}: {self.name}{place}>"
 
-    _live = property(lambda self: live_node_of(self))
-
     @InterruptGuard()
     def _gradients(self, side: int) -> Tensors:
         passes = state_of(self._trace).analysis.recording.passes
