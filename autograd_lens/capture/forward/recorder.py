@@ -191,6 +191,16 @@ class Recorder(LensMode):
     def optimizer_call(self, optimizer: Optimizer, has_closure: bool) -> OptimizerCall:
         return OptimizerCall(self, optimizer, has_closure)
 
+    def zero_grad(self, frame: FrameType, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """One look afterwards costs less than seeing two calls for each parameter."""
+        removed = []
+        try:
+            removed = patches.take_off_stack([self])
+            return run(*args, **kwargs)
+        finally:
+            self.guarded(writes.note_dropped, self.steps, frame)
+            patches.put_on_stack(removed)
+
     def scheduler_stepped(self, frame: FrameType, scheduler: Any) -> None:
         site = self.guarded(self._stack.user_site, frame)
         self.guarded(self.steps.updates.note_scheduler, scheduler, site)

@@ -117,6 +117,8 @@ class GradientLog:
         self._by_memory, self.is_handed_out = None, False
         for tracked in backward.reached:
             tracked.is_stale = tracked.applied is not None
+            tracked.steps += tracked.latest_step != backward.step
+            tracked.latest_step = backward.step
             tracked.is_scaled = backward.is_scaled
             tracked.edited_at, tracked.is_read = None, False
             tracked.used_updates += tracked.is_unused_update
@@ -186,7 +188,7 @@ class GradientLog:
         if len(clip.steps) < _MOST_OPEN:
             clip.steps.add(step)
             clip.tensors.add(id(tensor))
-        if tracked is None or clip in tracked.clips or bound == math.inf:
+        if tracked is None or clip in tracked.clips or clip.only_measures:
             return
         tracked.measured_at, tracked.edited_at = None, site
         if tracked.unapplied or tracked.applied is None:
@@ -229,7 +231,7 @@ class GradientLog:
                 backward.applied_by.setdefault(update.updater, []).append(tracked)
         _mark_used(tracked)
         tracked.unapplied.clear()
-        tracked.applied, tracked.is_stale = update, False
+        tracked.applied, tracked.is_stale, tracked.was_applied = update, False, True
 
     def _close(self, backward: Backward) -> None:
         if backward.cleared and not backward.is_used and 0 < (backward.norm or 0) < math.inf:

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import nn
 from torch.autograd.profiler import record_function
 from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
@@ -92,6 +93,19 @@ def watch_training(replace: Replace, undo: ExitStack, listeners: Listeners) -> N
             listener.scheduler_stepped(sys._getframe(1), scheduler)
         return step_scheduler(scheduler, *args, **kwargs)
 
+    def clearing(zero_grad: Callable[..., None]) -> Callable[..., None]:
+        @wraps(zero_grad)
+        def cleared(*args: Any, **kwargs: Any) -> None:
+            active = listeners()
+            drops = kwargs.get("set_to_none", args[1] if len(args) > 1 else True)
+            if len(active) == 1 and drops:
+                return active[0].zero_grad(sys._getframe(1), zero_grad, args, kwargs)
+            return zero_grad(*args, **kwargs)
+
+        return cleared
+
+    for owner in (Optimizer, nn.Module):
+        replace(owner, "zero_grad", clearing(owner.zero_grad))
     undo.callback(register_optimizer_step_pre_hook(stepping).remove)
     replace(record_function, "__exit__", left)
     replace(torch.autocast, "__enter__", autocast)

@@ -137,7 +137,7 @@ def sweep(recording: Recording) -> None:
             for value in _strip(recording, op):
                 if value not in still_read and value.ref() is None:
                     value.kept = FORGOTTEN
-            op.inputs, op.sources, op.written = [], [], ()
+            _detach(op)
         recording.forget_dead()
     # The next sweep waits for as much again as this one had to keep, so the work stays linear.
     held = sum(value.dtype.itemsize * math.prod(value.shape) for value in needed)
@@ -152,7 +152,7 @@ def drop_latest(recording: Recording, first_index: int) -> None:
         start -= 1
     for op in ops[start:]:
         _strip(recording, op)
-        op.inputs, op.sources, op.written = [], [], ()
+        _detach(op)
     del ops[start:]
     recording.values.forget_borrowed()
     recording.values.rerun_budget.renew()
@@ -265,7 +265,7 @@ def _drop_operations(recording: Recording, spent: set[Any]) -> None:
         if op.index <= first_pass:
             kept.append(op)  # What ran before the loop may explain any step.
         else:
-            op.inputs, op.sources, op.written = [], [], ()
+            _detach(op)
     recording.ops = kept[::-1]
     recording.retention.next_pruning = recording.op_count + (in_use // 2 if in_use > _LARGE else 0)
     for value in [x for x in recording.tensor_hooks if x not in needed and x.ref() is None]:
@@ -284,6 +284,12 @@ def _strip(recording: Recording, op: Op) -> list[Value]:
     for value in op.outputs:
         value.grad_fn = value.owner = value.tied = None
     return op.outputs + [each for each in op.inputs if each.producer is None]
+
+
+def _detach(op: Op) -> None:
+    """A result that is still alive keeps its producer, which must then keep nothing else."""
+    op.inputs, op.sources, op.written = [], [], ()
+    op.module = op.call = None
 
 
 def _make_safe_to_free(recording: Recording, ops: list[Op], spent: set[Any]) -> None:

@@ -5,6 +5,7 @@ None of it grows with the number of steps: what repeats is counted.
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -67,6 +68,11 @@ class Tracked:
     is_unused_update: bool = False
     """No backward call has reached the tensor since ``last_update``."""
     used_updates: int = 0
+    was_applied: bool = False
+    """Some update has used a gradient of it other than zero."""
+    steps: int = 0
+    """In how many steps backward has reached it, and the latest of them."""
+    latest_step: int = -1
     measured_updates: int = 0
     has_changed: bool = False
     """Some measured update changed one of its elements."""
@@ -169,6 +175,10 @@ class Clip:
     is_effective: bool = False
     """A gradient that it clipped went on to be used, with no backward in between."""
 
+    @property
+    def only_measures(self) -> bool:
+        return self.bound == math.inf
+
 
 @dataclass(eq=False, slots=True)
 class Updater:
@@ -188,6 +198,10 @@ class Updater:
     calls: int = 0
     fed_calls: int = 0
     """The calls that found a gradient other than zero."""
+    follows_backward: bool = False
+    """Some call came after a backward call of its step."""
+    copies: bool = False
+    """By hand, it replaces the weights with values that are kept elsewhere, such as in float32."""
     after: Pass | None = None
     """The latest kept pass before its latest call."""
     groups: list[set[int]] = field(default_factory=list)

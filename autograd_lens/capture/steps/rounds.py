@@ -186,8 +186,17 @@ class Rounds:
             if loop not in self._around or (self._has_updates and not is_short):
                 return None
             joined = self._widen(loop, backward)
+            self._position = self._position_of(where.stack[loop.depth :])
         self._has_updates = True
         return joined
+
+    def _position_of(self, stack: CallStack) -> tuple[int, int]:
+        level, most = 0, min(len(stack), len(self._path)) - 1
+        while level < most and stack[level].offset == self._path[level].offset:
+            if stack[level + 1].layout is not self._path[level + 1].layout:
+                break
+            level += 1
+        return level, stack[level].offset
 
     def _widen(self, loop: LoopAt, where: Where) -> int:
         self._set(loop, where)

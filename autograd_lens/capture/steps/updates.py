@@ -51,6 +51,10 @@ class UpdateLog:
         self._read: set[Memory] = set()
         self._read_until = 0
 
+    @property
+    def by_hand(self) -> list[Updater]:
+        return list(self._by_line.values())
+
     def updater(self, optimizer: Optimizer) -> Updater:
         updater = self._by_id.get(id(optimizer))
         if updater is None or updater.optimizer() is not optimizer:
@@ -108,6 +112,7 @@ class UpdateLog:
                     held.append((tracked, gradient, is_moving))
         is_fed = self._take_gradients(update, [each[:2] for each in held], optimizer, is_first)
         updater.after = log.recording.passes[-1] if log.recording.passes else None
+        updater.follows_backward |= log.numbers.passes > 0
         updater.fed_calls += is_fed and is_first
         if is_first:
             _note_rates(updater, optimizer, log.step)
@@ -124,12 +129,13 @@ class UpdateLog:
         elif tracked.unapplied and self._log.is_examined:
             self._snapshot.add(tracked)  # Weight decay may come before the gradient's part.
 
-    def note_by_hand(self, tracked: Tracked, site: Site | None, is_whole: bool) -> None:
+    def note_by_hand(self, tracked: Tracked, site: Site | None, is_whole: bool, copies: bool) -> None:
         """The user's code is about to write a weight with something that comes from a gradient."""
         log = self._log
         updater = self._by_line.get(line_of(site))
         if updater is None:
             updater = self._by_line[line_of(site)] = Updater(BY_HAND, is_optimizer=False)
+            updater.stepped_at, updater.copies = [site] if site else [], copies
         earlier = tracked.applied
         # Momentum and weight decay may each have a line of their own, in one update.
         is_single = is_whole and earlier is not None and earlier.updater.is_optimizer

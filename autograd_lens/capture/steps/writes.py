@@ -64,6 +64,18 @@ def note_assignment(log: StepLog, frame: FrameType, tensor: Tensor, gradient: ob
     gradients.locate(tracked, gradient)
 
 
+def note_dropped(log: StepLog, frame: FrameType) -> None:
+    """``zero_grad`` has set some gradients to None."""
+    site = None
+    for tracked in log.gradients.tracked.values():
+        if tracked.unapplied or tracked.applied is not None:
+            tensor = tracked.leaf.latest.ref()
+            if tensor is not None and tensor.is_leaf and tensor.grad is None:
+                if site is None and tracked.unapplied:
+                    site = log.stack.user_site(frame)
+                log.gradients.note_cleared(tracked, site, is_dropped=True)
+
+
 def note_edits(
     log: StepLog, frame: FrameType, traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> bool:
@@ -111,7 +123,8 @@ def note_weight_writes(
         is_whole = tensor is not None and target.numel() == tensor.numel()
         is_whole &= traits.name != "__setitem__"
         if is_update:
-            log.updates.note_by_hand(tracked, op.site, is_whole)
+            copies = overwrites and not lineage.depends_on(sources, tracked.leaf.latest.memory)
+            log.updates.note_by_hand(tracked, op.site, is_whole, copies)
         else:
             log.updates.note_edit(tracked, op, overwrites and is_whole)
     if is_update:
