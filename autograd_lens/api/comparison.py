@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from autograd_lens.api.state import Results, state_of
+from autograd_lens.api.comparison_state import dataflow_to_save as dataflow_to_save
+from autograd_lens.api.comparison_state import runs_of
+from autograd_lens.api.state import state_of
 from autograd_lens.api.trace import Trace
 from autograd_lens.backward.scratch import neutral_modes
 from autograd_lens.capture.describe import error_text
-from autograd_lens.comparison.from_graph import dataflow_of_graph
-from autograd_lens.comparison.live_run import LiveRun
 from autograd_lens.comparison.parameters import parameter_table
 from autograd_lens.comparison.results import Condition, Difference, ParameterDifference, Unmatched
-from autograd_lens.comparison.run import Run, Runs
 from autograd_lens.comparison.search import Outcome, compare_runs
 from autograd_lens.comparison.text import headline, report
-from autograd_lens.errors import ArgumentError, NotFoundError, UnavailableError
+from autograd_lens.errors import ArgumentError, NotFoundError
 from autograd_lens.graph.collector import collector_paused
-from autograd_lens.graph.dataflow import Dataflow
 from autograd_lens.graph.table import Table
 
 if TYPE_CHECKING:
@@ -103,6 +99,9 @@ class Comparison:
     def __repr__(self) -> str:
         return f"<Comparison. {headline(self._outcome)}>"
 
+    def _display_(self) -> Any:
+        return self.show()
+
     def _ipython_display_(self) -> None:
         self.show()
 
@@ -110,29 +109,6 @@ class Comparison:
     def _nodes_by_order(self) -> dict[int, int]:
         nodes = state_of(self.b).graph.nodes
         return {each.order: each.id for each in nodes if each.kind != "leaf" and each.order >= 0}
-
-
-def outcome_of(comparison: Comparison) -> Outcome:
-    return comparison._outcome
-
-
-def is_open(comparison: Comparison) -> bool:
-    """False once a trace that was compared live has been closed."""
-    sides = zip((comparison.a, comparison.b), outcome_of(comparison).regions.runs, strict=True)
-    return all(state_of(trace).recording is not None for trace, run in sides if run.is_live)
-
-
-@contextmanager
-def tensors_at_hand(comparison: Comparison) -> Iterator[None]:
-    """For reading both runs' tensors, which the comparison itself does not hold on to."""
-    if not is_open(comparison):
-        raise UnavailableError("One of the two traces has been closed. Compare them again.")
-    try:
-        with neutral_modes(grad=False):
-            yield
-    finally:
-        for run in outcome_of(comparison).regions.runs:
-            run.forget()
 
 
 @collector_paused
@@ -149,7 +125,7 @@ def compare(a: Trace, b: Trace) -> Comparison:
                 '`with al.trace() as t:`, or `al.load("trace.json")`.'
             )
     with neutral_modes(grad=False):
-        runs, graph_only = _runs(a, b)
+        runs, graph_only = runs_of(a, b)
         outcome = compare_runs(runs)
         outcome.limits[:0] = [_GRAPH_ONLY.format(side=graph_only)] if graph_only else []
         outcome.conditions[:0] = _errors(a, b)
@@ -157,49 +133,6 @@ def compare(a: Trace, b: Trace) -> Comparison:
     for run in runs:
         run.forget()
     return comparison
-
-
-def dataflow_to_save(trace: Trace) -> Dataflow | None:
-    """What a saved trace holds for a later comparison."""
-    with neutral_modes(grad=False):
-        run = _run(trace)
-        return run.to_save() if isinstance(run, LiveRun) else run.flow if run else None
-
-
-def _runs(a: Trace, b: Trace) -> tuple[Runs, str]:
-    """Both runs, and which trace has only its graph. The other is then read from its graph too."""
-    first, second = _run(a), _run(b)
-    lacking = "" if first and second else "a" if second else "b" if first else "Each trace"
-    if first is None or second is None:
-        first, second = (Run(dataflow_of_graph(state_of(each).graph)) for each in (a, b))
-    for name, run in (("a", first), ("b", second)):
-        if not run.losses:
-            raise UnavailableError(
-                f"{name} holds no computation to compare. Trace the forward and the backward "
-                "pass, and compare before the trace's cell runs again."
-            )
-    return (first, second), lacking
-
-
-def _run(trace: Trace) -> Run | None:
-    """None for a trace that has nothing of its forward pass."""
-    state = state_of(trace)
-    recording = state.recording
-    if recording is None:
-        flow = state.stage.dataflow if isinstance(state.stage, Results) else None
-        return Run(flow) if flow else None
-    if not recording.is_complete or any(
-        it.kind == "untraced-forward" for it in recording.blind_spots
-    ):
-        return None
-    # The findings are not needed, but the lens's own backward pass is part of the analysis.
-    if any(each.kind == "lens" for each in recording.passes):
-        recording = state.analysis.recording
-    recording.link()
-    run = LiveRun(recording)
-    losses = [run.tensors[each] for each in run.losses]
-    is_outside = any(each.role == "input" and not each.is_leaf for each in losses)
-    return None if is_outside and not run.calls else run
 
 
 def _errors(a: Trace, b: Trace) -> list[Condition]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 from torch import Tensor, zeros_like
 
-from autograd_lens.api.comparison import Comparison, is_open, outcome_of, tensors_at_hand
+from autograd_lens.api.comparison_state import is_open, outcome_of, tensors_at_hand
 from autograd_lens.comparison.distance import Distance, rounding, tensor_distance, widened
 from autograd_lens.comparison.origins import Origin
 from autograd_lens.comparison.per_node import NodePairs, Quantity
@@ -22,6 +22,9 @@ from autograd_lens.jupyter.lens.comparison_findings import findings_of, verdict_
 from autograd_lens.jupyter.lens.widget import LensWidget
 from autograd_lens.jupyter.protocol import request
 from autograd_lens.render.tensor_pages import TensorPage, tensor_page
+
+if TYPE_CHECKING:
+    from autograd_lens.api.comparison import Comparison
 
 Subject = Literal["result", "gradient", "forward", "backward"]
 """What the two runs recorded at a node, or what they gave in the trial that found an origin."""

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import fields
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from autograd_lens.api.comparison import Comparison, outcome_of
+from autograd_lens.api.comparison_state import outcome_of
 from autograd_lens.comparison.results import Difference
 from autograd_lens.comparison.text import headline, place, unmatched_lines
 from autograd_lens.errors import NotFoundError
 from autograd_lens.graph.findings import Finding, Kind, Place
 from autograd_lens.graph.records import Location
 from autograd_lens.graph.verdict import Verdict, VerdictCheck
+
+if TYPE_CHECKING:
+    from autograd_lens.api.comparison import Comparison
 
 
 def findings_of(comparison: Comparison) -> list[Finding]:
