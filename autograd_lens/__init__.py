@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from autograd_lens import ops
 from autograd_lens.api.entry import explore, trace, trace_script, watch
+from autograd_lens.api.front_end import register_front_end as _register_front_end
 from autograd_lens.api.node import Node
 from autograd_lens.api.trace import Trace
 from autograd_lens.errors import LensError
@@ -41,6 +42,8 @@ _ON_FIRST_USE = {
     "interpolation_matrix": "plots.matrix",
     "load": "api.loading",
 }
+
+_register_front_end(lambda: _import_module(f"{__name__}.jupyter.lens"))
 
 
 def __getattr__(name: str) -> Any:

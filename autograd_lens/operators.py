@@ -23,10 +23,12 @@ Trait = Literal[
     "casts",
     "slices",
     "looks up",
+    "maps each input",  # Each result comes from one input alone.
     # Linear in each tensor by itself.
     "multiplies",
     "scales",  # Multiplies or divides element by element.
     "divides",
+    "batches products",
     # What its derivative is like.
     "is stepwise",
     "rectifies",  # Flat over a range of its input.
@@ -46,11 +48,12 @@ Trait = Literal[
     "sets requires_grad",
     "sets data",
     "overwrites",
+    "counts no writes",
     "differentiates",
-    "compares",
+    "gives gradient",
     "orders",
+    "tests above",
     "chooses",
-    "branches",
     # Random.
     "draws",
     "is discrete",
@@ -59,10 +62,12 @@ Trait = Literal[
     # Its part in a model or a loss.
     "is loss",
     "measures distance",
+    "takes labels",
     "takes logits",
     "takes log-probabilities",
     "gives probabilities",
     "weighs alternatives",
+    "pools",
     "is recurrent",
     "attends",
     "samples grid",
@@ -114,7 +119,7 @@ TABLE = (
     _row(
         "view view_as unsafe_view reshape reshape_as reshape_alias flatten unflatten ravel squeeze "
         "unsqueeze expand expand_as broadcast_to t mT transpose swapaxes swapdims permute movedim "
-        "moveaxis clone contiguous alias positive pos cpu cuda as_subclass atleast_1d",
+        "moveaxis clone contiguous alias positive pos cpu cuda as_subclass",
         "rearranges",
     ),
     _row(
@@ -122,6 +127,7 @@ TABLE = (
         "rearranges",
         "casts",
     ),
+    _row("broadcast_tensors meshgrid atleast_1d atleast_2d atleast_3d", "maps each input"),
     _row("getitem", "slices", "looks up", spoken="indexing"),
     _row("slice select narrow split split_with_sizes chunk unbind", "slices", "selects"),
     _row("index gather index_select take take_along_dim", "looks up", "selects"),
@@ -134,7 +140,8 @@ TABLE = (
         remedy=_DIVISOR,
     ),
     _row("reciprocal rdiv rtruediv", remedy=_DIVISOR),
-    _row("matmul rmatmul linalg_matmul mm bmm mv dot inner einsum trilinear", "multiplies"),
+    _row("matmul rmatmul linalg_matmul mm mv dot inner einsum trilinear", "multiplies"),
+    _row("bmm", "multiplies", "batches products"),
     _row("linear", "multiplies", factors=slice(2)),
     _row("addmm addmv baddbmm addcmul", "multiplies", factors=slice(1, None), bias_edge=0),
     _row(
@@ -158,7 +165,7 @@ TABLE = (
         *("normalises", "weighs alternatives", "takes logits"),
         remedy=_UNMASK,
     ),
-    _row("logsumexp special_logsumexp", "takes logits", remedy=_UNMASK),
+    _row("logsumexp special_logsumexp", "takes logits", "pools", remedy=_UNMASK),
     _row(
         "batch_norm native_batch_norm native_batch_norm_legit cudnn_batch_norm miopen_batch_norm "
         "instance_norm layer_norm native_layer_norm group_norm native_group_norm rms_norm "
@@ -218,19 +225,16 @@ TABLE = (
         "`torch.linalg.slogdet(x).logabsdet`.",
     ),
     _row("detach", "detaches"),
-    _row("data", "detaches", spoken="`.data`"),
+    _row("data", "detaches", "counts no writes", spoken="`.data`"),
     _row("tensor new_tensor as_tensor variable", "wraps"),
     _row("parameter", "wraps", "makes parameter", spoken="`nn.Parameter`"),
     _row("requires_grad set_requires_grad", "sets requires_grad"),
     _row("set_data", "sets data"),
-    _row("grad backward", "differentiates"),
-    _row(
-        "gt greater ge greater_equal lt less le less_equal",
-        *("compares", "orders"),
-        spoken="a comparison",
-    ),
-    _row("eq ne not_equal", "compares", spoken="a comparison"),
-    _row("bool", "casts", "branches"),
+    _row("grad", "differentiates", "gives gradient"),
+    _row("backward", "differentiates"),
+    _row("gt greater ge greater_equal", "orders", "tests above", spoken="a comparison"),
+    _row("lt less le less_equal", "orders", spoken="a comparison"),
+    _row("eq ne not_equal", spoken="a comparison"),
     _row("normal", "draws"),
     _row("uniform rand rand_like", "draws", "is uniform"),
     _row("bernoulli poisson multinomial binomial", "draws", "is discrete"),
@@ -238,14 +242,21 @@ TABLE = (
     _row(
         "mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy gaussian_nll_loss "
         "poisson_nll_loss cosine_embedding_loss margin_ranking_loss triplet_margin_loss "
-        "hinge_embedding_loss soft_margin_loss multi_margin_loss",
+        "hinge_embedding_loss soft_margin_loss",
         "is loss",
     ),
     _row("binary_cross_entropy_with_logits multilabel_soft_margin_loss", "is loss", "takes logits"),
-    _row("cross_entropy", "is loss", "takes logits", ignores=_IGNORE_INDEX, remedy=_LABELS),
+    _row(
+        "cross_entropy",
+        "is loss",
+        "takes labels",
+        "takes logits",
+        ignores=_IGNORE_INDEX,
+        remedy=_LABELS,
+    ),
     _row(
         "nll_loss nll_loss2d",
-        *("is loss", "takes log-probabilities"),
+        *("is loss", "takes labels", "takes log-probabilities"),
         ignores=_IGNORE_INDEX,
         remedy=_LABELS,
     ),
@@ -257,7 +268,7 @@ TABLE = (
     ),
     _row(
         "ctc_loss",
-        *("is loss", "takes log-probabilities"),
+        *("is loss", "takes labels", "takes log-probabilities"),
         remedy="A target that is longer than its input cannot be aligned: check the lengths, "
         "or pass `zero_infinity=True`.",
     ),
@@ -294,9 +305,8 @@ def operator_named(name: str) -> Operator:
 
 def operator_of(subject: Op | LiveNode | None) -> Operator:
     """The row of a call or a node. A custom Function has none, whatever its class is called."""
-    if subject is None or getattr(subject, "is_function", 0) or getattr(subject, "is_custom", 0):
-        return UNKNOWN
-    return operator_named(subject.name)
+    is_custom = getattr(subject, "is_function", False) or getattr(subject, "is_custom", False)
+    return UNKNOWN if subject is None or is_custom else operator_named(subject.name)
 
 
 def has(subject: Op | LiveNode | None, *traits: Trait) -> bool:

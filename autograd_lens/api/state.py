@@ -12,6 +12,7 @@ from autograd_lens.capture.interrupts import InterruptGuard
 from autograd_lens.capture.options import Options
 from autograd_lens.capture.recording import Recording
 from autograd_lens.capture.session import Session
+from autograd_lens.diagnose.why import Reach
 from autograd_lens.errors import ArgumentError, UnavailableError
 from autograd_lens.graph.dataflow import Dataflow
 from autograd_lens.graph.findings import Finding
@@ -56,6 +57,7 @@ class TraceState:
         self.result: Any = None
         """The value of the traced code's last expression, until the trace ends."""
         self._variables = variables
+        self._reach: tuple[list[Finding], Reach] | None = None
 
     def start(self, caller: FrameType) -> None:
         if self.stage is not None:
@@ -117,6 +119,13 @@ class TraceState:
     @property
     def verdict(self) -> Verdict:
         return self._results.verdict
+
+    @property
+    def reach(self) -> Reach:
+        """Answers ``why``. It is made anew when a check has changed the findings."""
+        if self._reach is None or self._reach[0] is not self.findings:
+            self._reach = self.findings, Reach(self.graph, self.findings)
+        return self._reach[1]
 
     @property
     def saved(self) -> dict[int, dict[str, Any]] | None:

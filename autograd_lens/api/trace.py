@@ -6,29 +6,30 @@ import difflib
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
 
-from autograd_lens.api.analysis import Analysis
 from autograd_lens.api.attribution import samples_of, terms_of
+from autograd_lens.api.front_end import front_end
 from autograd_lens.api.node import Node
 from autograd_lens.api.state import Results, Running, TraceState
+from autograd_lens.api.stepper_roots import slot_of
+from autograd_lens.backward.scratch import neutral_modes
 from autograd_lens.capture.forward.tracebacks import strip_lens_frames
 from autograd_lens.capture.options import Options
 from autograd_lens.capture.recording import Recording
 from autograd_lens.capture.unskippable_exit import UnskippableExit
-from autograd_lens.diagnose import reach
 from autograd_lens.errors import ArgumentError, NotFoundError
 from autograd_lens.graph.attribution import Term
 from autograd_lens.graph.findings import Finding
-from autograd_lens.graph.records import Graph
 from autograd_lens.graph.steps import HistoryRow, ParameterStep
 from autograd_lens.graph.table import Table
-from autograd_lens.graph.verdict import Verdict
+from autograd_lens.graph.verdict import Verdict, flows, passes_strictly
 from autograd_lens.render.text import report
 
 if TYPE_CHECKING:
@@ -48,9 +49,16 @@ class Trace:
         self.last_result: tuple[Tensor | None, ...] | None = None
         """What the widget's Call button last returned."""
         self._state = TraceState(variables, options)
+        self._at_end: Callable[[], None] = lambda: None
         self._nodes: dict[int, Node] = {}
 
     def __enter__(self) -> Self:
+        options = self._state.options
+        if options.watch and options.on_step is None and "ipykernel" in sys.modules:
+            plot = front_end().live_plot()
+            if plot is not None:
+                self._state.options = replace(options, on_step=plot.on_step)
+                self._at_end = plot.close
         self._state.start(sys._getframe(1))
         return self
 
@@ -61,6 +69,7 @@ class Trace:
         traceback: TracebackType | None,
     ) -> None:
         self._state.stop(error)
+        self._at_end()
         self.error = error
         if error is not None:
             strip_lens_frames(error)
@@ -121,9 +130,14 @@ class Trace:
 
     def why(self, key: Tensor | Node | int | str) -> str:
         """Whether the gradient reaches a tensor, and if not, why."""
-        if isinstance(key, Tensor) and self._state.analysis.description.id_of(key) is None:
-            return self._state.analysis.diagnosis.why(key)
-        return reach.why(self._state.graph, self.findings, self.node(key).id)
+        state = self._state
+        if isinstance(key, Tensor) and state.analysis.description.id_of(key) is None:
+            with neutral_modes(grad=False):
+                return state.reach.why_outside(state.analysis.diagnosis.facts, key)
+        node = self.node(key)
+        is_output = isinstance(key, Tensor) or (isinstance(key, str) and key != node.name)
+        has_several = len(state.graph.nodes[node.id].incoming) > 1
+        return state.reach.why(node.id, slot_of(node, key) if is_output and has_several else None)
 
     def verify(self) -> list[Finding]:
         """Check custom Functions against finite differences, which runs their code again.
@@ -134,19 +148,19 @@ class Trace:
         return self.findings
 
     def report(self) -> str:
-        """The findings as text."""
-        return report(self._state.graph, self.findings, self._verdict())
+        """The verdict, the findings and the checks as text."""
+        return report(self._state.graph, self.findings, self.verdict)
 
-    def assert_gradients_flow(self) -> None:
-        """Raise AssertionError with the report, unless gradients flowed with no warning."""
+    def assert_gradients_flow(self, strict: bool = False) -> None:
+        """Raise AssertionError with the report, unless gradients flowed with no warning.
+
+        ``strict`` first runs ``verify()``. It accepts only a verdict of ``passed``, on a
+        ``backward()`` of the code's own.
+        """
         __tracebackhide__ = True
-        graph = self._state.graph
-        if not (
-            not graph.error
-            and all(each.severity == "note" for each in self.findings)
-            and any(any(record.incoming) for record in graph.nodes)
-            and not reach.is_undecided(graph, self.findings)
-        ):
+        if strict and self._state.recording is not None:
+            self.verify()
+        if not (passes_strictly if strict else flows)(self._state.graph, self.verdict):
             raise AssertionError(self.report())
 
     def stepper(
@@ -175,9 +189,7 @@ class Trace:
 
     def show(self, *, quiz: bool = False) -> Any:
         """Open the lens in a notebook; elsewhere, print the report."""
-        from autograd_lens.jupyter.lens import show
-
-        return show(self, quiz=quiz)
+        return front_end().show(self, quiz=quiz)
 
     def close(self) -> None:
         """Free the kept tensors. The graph and the findings stay readable."""
@@ -195,31 +207,19 @@ class Trace:
     def _ipython_display_(self) -> None:
         self.show()
 
+    def _display_(self) -> Any:
+        """What marimo shows."""
+        return self.show()
+
     @classmethod
     def _recorded(cls, recording: Recording) -> Self:
         return ended_trace(recording)  # type: ignore[return-value]
 
-    @classmethod
-    def _loaded(
-        cls, graph: Graph, findings: list[Finding], saved: dict[int, dict[str, Any]]
-    ) -> Self:
-        return ended_trace(Results(graph, findings, reach.verdict_of(graph, findings), saved))  # type: ignore[return-value]
-
     _graph = property(lambda self: self._state.graph)
     _recording = property(lambda self: self._state.graph and self._state.recording)
-    _unanalysed = property(lambda self: self._state.recording)
-    _stored = property(lambda self: self._state.saved)
-    _result = property(None, lambda self, value: setattr(self._state, "result", value))
-
-    def _discard(self) -> None:
-        self._state.discard()
-        self.last_result = None
 
     def _verdict(self) -> str:
         return self.verdict.headline
-
-    def _open(self) -> Analysis:
-        return self._state.analysis
 
     def _node(self, id: int) -> Node:
         if id not in self._nodes:

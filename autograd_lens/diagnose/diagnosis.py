@@ -1,111 +1,136 @@
-"""Runs the rules over a recording and turns what they conclude into findings."""
+"""From a recording to findings and a verdict: observe, judge, resolve, confirm and word."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
 
 import torch
-from torch import Tensor
 
+from autograd_lens.backward.checking.custom_backwards import (
+    CustomBackward,
+    check_backward,
+    custom_backwards,
+)
+from autograd_lens.backward.checking.records import Check
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.describe import Description, Extras
+from autograd_lens.capture.forward.flow import Leaf
 from autograd_lens.capture.keeping import unobserved
 from autograd_lens.capture.recording import Recording
-from autograd_lens.diagnose.drafts import UNCHECKED, Draft, join_names, leaf_name, sentence
+from autograd_lens.diagnose import registry
+from autograd_lens.diagnose.confirm import what_if
 from autograd_lens.diagnose.facts import Facts
-from autograd_lens.diagnose.rules import RULES
-from autograd_lens.diagnose.rules.wrong_backward import unchecked_functions, wrong_backward
-from autograd_lens.diagnose.unboxed import why_unboxed
-from autograd_lens.graph.findings import Finding, Place
+from autograd_lens.diagnose.observation import Cause, Observation, Phrase
+from autograd_lens.diagnose.observe.custom_backwards import disagreements
+from autograd_lens.diagnose.policy.notes import alarm
+from autograd_lens.diagnose.resolve import resolve
+from autograd_lens.diagnose.round_trips import facts_of
+from autograd_lens.diagnose.thresholds import MOST_TRIALS
+from autograd_lens.diagnose.verdict import Examination
+from autograd_lens.diagnose.wording.sentences import Writer, finding_of
+from autograd_lens.graph.findings import Finding
+from autograd_lens.graph.records import BlindSpot
+from autograd_lens.graph.verdict import Verdict
 
-Rule = Callable[[Facts], Iterable[Draft]]
-_MOST_RELATED = 4
 _SEVERITIES = ("error", "warning", "note")
 
 
 class Diagnosis:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._drafts: list[Draft] = []
-        self._checks: list[Draft] | None = None
-        if recording.is_complete:
-            with unobserved():
-                for rule in RULES:
-                    self._drafts += self._apply(rule)
-        if names := unchecked_functions(recording):
-            recording.note(f"{UNCHECKED} {join_names(names)}.")
+        self._customs = custom_backwards(recording)
+        self._checks: dict[CustomBackward, tuple[LiveNode, Check]] = {}
+        with unobserved(), torch.no_grad():
+            self.facts = facts_of(recording)
+            detectors = registry.DETECTORS if recording.is_complete else ()
+            self._observed = [cause for each in detectors for cause in self._judged(each)]
+            self.causes = resolve(self._observed, self._ignored)
+            self._confirm()
         self.extras = Extras()
-        for draft in self._drafts:
-            for op, values in draft.untracked.items():
+        for found, judgement in self.causes:
+            if judgement.severity == "note" and found.untracked:
+                continue  # An intended cut is no part of the graph's story.
+            for op, values in found.untracked.items():
                 self.extras.untracked.setdefault(op, []).extend(values)
-            boxes = (draft.box, *draft.branch)
+            boxes = (found.box, *found.branch)
             self.extras.branches += [box for box in boxes if isinstance(box, LiveNode)]
 
-    @cached_property
-    def _facts(self) -> Facts:
-        return Facts(self._recording)
+    def conclude(self, description: Description) -> tuple[list[Finding], Verdict]:
+        """The findings, likeliest cause first, and the verdict."""
+        facts = self.facts
+        with unobserved():
+            told = [(x, finding_of(x, facts.trainable, description.ids)) for x in self.causes]
+            told.sort(key=lambda pair: _SEVERITIES.index(pair[1].severity))
+            examination = Examination(facts, told, self._ignored, self._customs, self._checks)
+            verdict = examination.verdict()
+        findings = [finding for _, finding in told]
+        description.add_sources(at for each in findings for at in (each.location, *each.related))
+        return findings, verdict
 
-    def findings(self, description: Description) -> list[Finding]:
-        """The likeliest cause first."""
-        checks = self._checks or []
-        blamed = {draft.box for draft in checks if draft.severity != "note"}
-        symptoms = ("zero-gradient", "vanishing", "exploding")
-        others = [
-            each for each in self._drafts if not (each.kind in symptoms and each.box in blamed)
-        ]
-        drafts = [*(each for each in checks if each.severity != "note"), *others]
-        drafts += [each for each in checks if each.severity == "note"]
-        drafts.sort(key=lambda draft: _SEVERITIES.index(draft.severity))
-        found = [_finding(draft, description) for draft in drafts]
-        description.add_sources(at for each in found for at in (each.location, *each.related))
+    def verify(self) -> None:
+        """Check each hand-written backward that is still unchecked."""
+        for custom in self._customs:
+            if custom not in self._checks:
+                self._checks[custom] = check_backward(custom, self._recording)
+        self._resolve_with_checks()
+
+    def note_check(self, node: LiveNode, check: Check) -> None:
+        """One call that agrees speaks only for itself, and one that disagrees for its backward."""
+        for custom in (each for each in self._customs if node in each.nodes):
+            if check.status == "disagrees" or custom.nodes == [node]:
+                self._checks[custom] = node, check
+                self._resolve_with_checks()
+
+    def _resolve_with_checks(self) -> None:
+        checked = self._judged(partial(disagreements, checks=self._checks))
+        if checked:
+            self.causes = resolve([*checked, *self._observed], self._ignored)
+            with unobserved():
+                self._confirm()
+
+    @cached_property
+    def _ignored(self) -> set[Leaf]:
+        found: set[Leaf] = set()
+        for pattern in self._recording.options.ignore:
+            matching = {leaf for leaf in self._recording.leaves if _matches(leaf.name, pattern)}
+            found |= matching
+            if not matching:
+                self._recording.note(_sentence(Phrase("verdict.unmatched", pattern=pattern)))
         return found
 
-    def verify(self, description: Description) -> list[Finding]:
-        """The findings, with those of checking each custom Function's backward."""
-        if self._checks is None:
-            notes = self._recording.notes
-            notes[:] = [note for note in notes if not note.startswith(UNCHECKED)]
-            self._checks = self._apply(wrong_backward)
-        return self.findings(description)
-
-    def why(self, tensor: Tensor) -> str:
-        """Whether the gradient reaches a tensor that has no box in the graph."""
-        with unobserved():
-            return why_unboxed(self._facts, self._drafts, tensor)
-
-    def _apply(self, rule: Rule) -> list[Draft]:
-        drafts = []
+    def _judged(self, detector: Callable[[Facts], Iterable[Observation]]) -> list[Cause]:
+        causes = []
         try:
-            with torch.no_grad():
-                for draft in rule(self._facts):
-                    drafts.append(draft)
-                    self._facts.explained.update(draft.leaves)
+            for found in detector(self.facts):
+                judge = registry.JUDGES.get(type(found.subject))
+                judgement = judge(found.subject, found, self.facts) if judge else alarm(found)
+                causes += [Cause(found, judgement)] if judgement else []
         except Exception as failure:
-            self._recording.failure = failure
-            self._recording.note(
-                f"The findings are incomplete after a fault in the lens ({failure!r}); "
-                "please report it."
-            )
-        return drafts
+            self._admit(failure)
+        return causes
+
+    def _confirm(self) -> None:
+        alarms = [found for found, judgement in self.causes if judgement.severity != "note"]
+        for found in alarms[:MOST_TRIALS]:
+            try:
+                found.evidence = [*what_if(self.facts, found), *found.evidence]
+            except Exception as failure:
+                self._admit(failure)
+
+    def _admit(self, failure: Exception) -> None:
+        """A fault in one detector spares the others, but the verdict can no longer pass."""
+        self._recording.failure = failure
+        reason = _sentence(Phrase("verdict.fault", failure=repr(failure)))
+        self._recording.note_blind_spot(BlindSpot("incomplete", reason))
 
 
-def _finding(draft: Draft, description: Description) -> Finding:
-    lines: dict[tuple[str, int], Place] = {}
-    for each in draft.places:
-        if each is not None:
-            lines.setdefault((each.file, each.line), each)
-    places = list(lines.values())
-    ids = description.ids
-    return Finding(
-        draft.kind,
-        draft.severity,
-        sentence(draft.message),
-        draft.fix,
-        places[0] if places else None,
-        places[1 : 1 + _MOST_RELATED],
-        list(dict.fromkeys([*map(leaf_name, draft.leaves), *draft.tensors])),
-        None if draft.box is None else ids.get(draft.box),
-        [ids[box] for box in dict.fromkeys(draft.branch) if box in ids],
-        draft.inferred,
-    )
+def _matches(name: str, pattern: str) -> bool:
+    """A module's path stands for all its tensors. A name such as ``w[0]`` also matches as it is."""
+    paths = (name[:end] for end, char in enumerate(f"{name}.") if char in ".[")
+    return any(path == pattern or fnmatchcase(path, pattern) for path in paths)
+
+
+def _sentence(phrase: Phrase) -> str:
+    return Writer((), ()).sentence(phrase)

@@ -5,8 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from autograd_lens.graph.records import Graph
+
 Status = Literal["passed", "failed", "inconclusive"]
 CheckStatus = Literal["passed", "failed", "inconclusive", "skipped"]
+
+FINITE_VALUES = "finite values"
+"""The name of the check that looks for NaN and Inf."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,3 +36,21 @@ class Verdict:
 
     def __str__(self) -> str:
         return self.headline
+
+
+def flows(graph: Graph, verdict: Verdict) -> bool:
+    """Whether gradients flowed with no warning. Much may still be unchecked."""
+    has_stray_nan = any(
+        each.name == FINITE_VALUES and each.status == "inconclusive" for each in verdict.checks
+    )
+    return (
+        verdict.status != "failed"
+        and not (graph.error or has_stray_nan)
+        and not any(each.kind == "incomplete" for each in graph.blind_spots)
+        and any(any(node.incoming) for node in graph.nodes)
+    )
+
+
+def passes_strictly(graph: Graph, verdict: Verdict) -> bool:
+    """A pass of the lens's own shows what would flow, and not that the code ever asked for it."""
+    return verdict.status == "passed" and any(each.kind != "lens" for each in graph.passes)

@@ -4,15 +4,31 @@ from __future__ import annotations
 
 from autograd_lens.graph.findings import Finding, Place
 from autograd_lens.graph.records import Graph
+from autograd_lens.graph.verdict import Verdict
 
 _MOST_TENSORS = 6
 
 
-def report(graph: Graph, findings: list[Finding], verdict: str) -> str:
-    blocks = [verdict, *(_finding(each) for each in findings)]
+def report(graph: Graph, findings: list[Finding], verdict: Verdict) -> str:
+    rank = "" if graph.rank is None else f"Rank {graph.rank} of {graph.world_size}. "
+    blocks = [rank + verdict.headline, *map(_finding, findings)]
     if graph.error:
         blocks.append(f"The traced code raised {graph.error}")
-    return "\n\n".join([*blocks, *(note for note in graph.notes if note not in verdict)])
+    checks = _checks(verdict)
+    notes = [note for note in graph.notes if note not in checks and note not in blocks[0]]
+    return "\n\n".join(filter(None, [*blocks, *notes, checks]))
+
+
+def _checks(verdict: Verdict) -> str:
+    """After a failure, the findings matter most, so the other checks get one line a status."""
+    if verdict.status != "failed":
+        lines = [f"{each.status:<12} {each.name}: {each.detail}" for each in verdict.checks]
+    else:
+        names: dict[str, list[str]] = {}
+        for each in sorted(verdict.checks, key=lambda each: each.status):
+            names.setdefault(each.status, []).append(each.name)
+        lines = [f"{status:<12} {', '.join(each)}" for status, each in names.items()]
+    return "\n  ".join(["Checks:", *lines]) if lines else ""
 
 
 def _finding(finding: Finding) -> str:
@@ -24,6 +40,7 @@ def _finding(finding: Finding) -> str:
         hidden = len(finding.tensors) - _MOST_TENSORS
         more = f" and {hidden} more" if hidden > 0 else ""
         lines.append(f"  Affects: {', '.join(finding.tensors[:_MOST_TENSORS])}{more}")
+    lines += [f"  Evidence: {each}" for each in finding.evidence]
     if finding.fix:
         lines.append(f"  Fix: {finding.fix}")
     return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Small trials on copies, which confirm a cause and measure what it costs."""

@@ -1,0 +1,92 @@
+"""Tries one backward node on other gradients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from autograd_lens.backward.calling.call import call_node
+from autograd_lens.backward.replay import gradients_of
+from autograd_lens.capture.backward.arguments import decoded_settings
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.keeping import copies_of, has_values, is_whole, summary_of
+from autograd_lens.diagnose.thresholds import MOST_REPLAYED_ELEMENTS, SATURATED_WEIGHT
+from autograd_lens.errors import LensError
+
+
+def response(node: LiveNode, gradients: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
+    """What the node would send for these gradients; nothing if it cannot be called."""
+    try:
+        return call_node(node, gradients)
+    except (LensError, RuntimeError):
+        return (None,) * len(node.edges)
+
+
+def random_gradients(node: LiveNode) -> list[Tensor | None]:
+    """Standard normal numbers, the same each time. Torch's own random state is left alone."""
+    generator = torch.Generator().manual_seed(0)
+    options = {"generator": generator, "device": "cpu", "dtype": torch.float32}
+    return [
+        each and torch.randn(each.shape, **options).to(each.device, each.dtype)  # type: ignore[call-overload]
+        for each in node.expected
+    ]
+
+
+def grows_with_random_signs(
+    backward: Pass, node: LiveNode, position: int, beyond: float, needs_real: bool
+) -> bool:
+    """Whether an edge's norm gets ``beyond`` a bound once the arriving signs are random.
+
+    That undoes a cancellation, and changes nothing where the node is flat.
+    """
+    arrived = backward.incoming.get(node, ())
+
+    def grows(real: Sequence[Tensor | None]) -> bool:
+        probes = random_gradients(node)
+        for slot, (kept, gradient) in enumerate(zip(arrived, real, strict=False)):
+            probe, summary = probes[slot], kept and kept.summary
+            if probe is None or not summary or not summary.count:
+                probes[slot] = None
+            elif gradient is None or gradient.is_sparse:
+                probes[slot] = probe * (summary.norm / math.sqrt(summary.count))
+            else:
+                probes[slot] = gradient * probe / probe.abs().mean()
+        answer = response(node, probes)[position]
+        return answer is not None and summary_of(answer).norm > beyond
+
+    if not grows(copies_of(arrived)):
+        return False
+    try:
+        return not needs_real or is_whole(arrived) or grows(gradients_of(backward, node)[0])
+    except (LensError, RuntimeError):
+        return False
+
+
+def saved_copy(node: LiveNode, name: str) -> Tensor | None:
+    copies = (each.copy for each in node.saved or () if each.name == name)
+    return next((each for each in copies if each is not None and has_values(each)), None)
+
+
+def attends_to_one_key(node: LiveNode) -> bool:
+    """Whether every query of fused attention gives all its weight to a single key."""
+    query, key, mask = (saved_copy(node, name) for name in ("query", "key", "attn_mask"))
+    if query is None or key is None or query.shape[:-2] != key.shape[:-2] or not query.numel():
+        return False
+    settings = decoded_settings(node)
+    scale = settings.get("scale") or query.shape[-1] ** -0.5
+    if query[..., 0].numel() * key.shape[-2] > MOST_REPLAYED_ELEMENTS:
+        return False
+    # The first head alone settles it for nearly every model.
+    for part in ((slice(1),) * (query.dim() - 2), ()):
+        scores = query[part].float() @ key[part].float().mT * scale
+        if mask is not None:
+            scores += mask.expand(*query.shape[:-1], key.shape[-2])[part]
+        if settings.get("is_causal"):
+            scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
+        if not (scores.softmax(-1).amax(-1) > SATURATED_WEIGHT).all():
+            return False
+    return True

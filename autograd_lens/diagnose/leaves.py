@@ -1,0 +1,153 @@
+"""Which tensors are meant to learn, by what the user declared, and which the passes reach."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
+from autograd_lens.capture.recording import Recording
+from autograd_lens.diagnose.dataflow import DataFlow, is_no_grad_view
+from autograd_lens.operators import has
+
+
+class LeafFacts:
+    def __init__(self, recording: Recording, flow: DataFlow) -> None:
+        self.recording = recording
+        self.flow = flow
+        self.passes = [each for each in recording.passes if not each.guessed and each.losses]
+        """The passes that start from what is surely meant to be differentiated."""
+        self.leaf_of = {id(leaf.tensor): leaf for leaf in recording.leaves}
+        self.leaf_nodes = {node.leaf: node for node in recording.live.values() if node.leaf}
+        self.values_of: dict[Leaf, list[Value]] = {}
+        """The states of each leaf that some call used."""
+        for value in flow.users:
+            if value.leaf is not None:
+                self.values_of.setdefault(value.leaf, []).append(value)
+
+    @cached_property
+    def connected(self) -> set[Leaf]:
+        """The leaves in the graph of some pass that wants them, whatever gradient they got."""
+        found = {leaf for leaf in self.recording.leaves if leaf.reached}
+        for each in self.recording.passes:
+            leaves = {node.leaf for node in each.nodes if node.leaf}
+            found |= leaves if each.wanted is None else leaves & {v.leaf for v in each.wanted}
+        return found - self.flow.captured_leaves
+
+    @cached_property
+    def trainable(self) -> list[Leaf]:
+        """The leaves that the user can be expected to want a gradient for."""
+        names = {leaf.name for leaf in self.connected}
+        found = [leaf for leaf in self.recording.leaves if self._is_trainable(leaf, names)]
+        abandoned = self.abandoned(found)
+        return [leaf for leaf in found if leaf not in abandoned]
+
+    @cached_property
+    def unreached(self) -> dict[Leaf, None]:
+        return dict.fromkeys(leaf for leaf in self.trainable if leaf not in self.connected)
+
+    @cached_property
+    def stepped(self) -> set[int]:
+        """The ids of the tensors that the optimizers which took a step hold."""
+        return {key for each in self.recording.optimizers if each.calls for key in each.held}
+
+    def abandoned(self, leaves: list[Leaf]) -> set[Leaf]:
+        """Those that only an optimizer still holds, after the model replaced them."""
+        found = {
+            leaf
+            for leaf in leaves
+            if not leaf.name and leaf not in self.connected and self.is_optimized(leaf)
+            if self.first_use(leaf) is None
+        }
+        newest = max(map(made_at, found), default=0)
+        later = (leaf for leaf in leaves if leaf.moved and made_at(leaf) > newest)
+        if not all(map(self.is_optimized, later)):
+            return found
+        return {leaf for leaf in found if id(leaf.tensor) not in self.stepped}
+
+    def node_of(self, value: Value) -> LiveNode | None:
+        if value.leaf is not None:
+            return self.leaf_nodes.get(value.leaf)
+        return self.recording.live.get(value.grad_fn)
+
+    def used_values(self, leaves: Iterable[Leaf]) -> list[Value]:
+        return [value for leaf in leaves for value in self.values_of.get(leaf, ())]
+
+    def users_of(self, leaf: Leaf) -> list[Op]:
+        return [op for value in self.used_values([leaf]) for op in self.flow.users[value]]
+
+    def first_use(self, leaf: Leaf) -> Op | None:
+        """The first call that made a graph from the leaf."""
+        return next((op for op in self.users_of(leaf) if any(v.grad_fn for v in op.outputs)), None)
+
+    def is_optimized(self, leaf: Leaf) -> bool:
+        """Whether an optimizer in sight holds the leaf."""
+        return id(leaf.tensor) in (self.recording.optimized or ())
+
+    def is_left_out(self, leaves: Iterable[Leaf]) -> bool:
+        """Whether an optimizer trains other tensors, and none trains these."""
+        is_at_work = any(each.fed_calls for each in self.recording.optimizers)
+        held = self.stepped if is_at_work else self.recording.optimized or set()
+        trains_others = any(id(leaf.tensor) in held for leaf in self.connected)
+        return trains_others and not any(id(leaf.tensor) in held for leaf in leaves)
+
+    def is_gradient_used(self, leaf: Leaf) -> bool:
+        """Whether the user's code goes on to use the gradient of this very leaf."""
+        return leaf in self._asked_for or self.is_optimized(leaf)
+
+    def is_false_leaf(self, leaf: Leaf) -> bool:
+        """Whether the leaf only rewraps a computed value, and nobody uses its gradient."""
+        return leaf in self._rewrapped and not self.is_gradient_used(leaf)
+
+    @cached_property
+    def _asked_for(self) -> set[Leaf | None]:
+        found = {value.leaf for each in self.passes for value in each.wanted or ()}
+        for op in self.flow.ops:
+            if op.inputs and is_gradient_read(op) and any(v in self.flow.users for v in op.outputs):
+                found.add(op.inputs[0].leaf)
+        return found
+
+    @cached_property
+    def _rewrapped(self) -> set[Leaf]:
+        flow = self.flow
+        plain = [x for x in self.recording.leaves if x.module is None and flow.parents(x.first)]
+        origins = (value for value in flow.users if value.requires_grad) if plain else ()
+        after = flow.downstream(x for v in origins for x in flow.children(v) if x.leaf is None)
+        return {
+            leaf
+            for leaf in plain
+            if any(each.requires_grad or each in after for each in flow.parents(leaf.first))
+        }
+
+    def _is_trainable(self, leaf: Leaf, connected_names: set[str]) -> bool:
+        wants = leaf.latest.requires_grad if leaf.tensor is None else leaf.tensor.requires_grad
+        if not wants or 0 in leaf.first.shape or is_no_grad_view(leaf.first):
+            return False
+        if leaf.named_by_user or self.is_optimized(leaf):
+            return True
+        if leaf.name in connected_names:
+            return False  # What a variable held in an earlier step of a loop.
+        return bool(leaf.name) and leaf.module is None and leaf not in self._rewrapped
+
+
+def is_gradient_read(op: Op | None) -> bool:
+    """Whether the call gives the user a gradient: ``autograd.grad``, or a read of ``.grad``."""
+    return has(op, "gives gradient")
+
+
+def is_made_in_forward(leaf: Leaf) -> bool:
+    return leaf.first.producer is not None and leaf.first.producer.module is not None
+
+
+def is_in_eval_mode(leaves: Iterable[Leaf]) -> bool:
+    return all(leaf.module is not None and not leaf.module.training for leaf in leaves)
+
+
+def made_at(leaf: Leaf) -> int:
+    return leaf.first.producer.index if leaf.first.producer else -1
+
+
+def model_of(leaf: Leaf) -> str:
+    """The name of the outermost module that holds the leaf."""
+    return leaf.name.partition(".")[0]

@@ -1,0 +1,106 @@
+"""A value that depends on something trainable left the graph and still reached the loss."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autograd_lens.backward.summands import Summand
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Value
+from autograd_lens.diagnose.dataflow import Cut
+from autograd_lens.diagnose.dead_ends import leaves_times_zero
+from autograd_lens.diagnose.facts import Facts, is_scalar
+from autograd_lens.diagnose.observation import Observation, Phrase, Stage
+from autograd_lens.diagnose.observe.cut_causes import by_line, cut_observation, kind_of
+from autograd_lens.diagnose.observe.partial_cuts import partial_cuts
+from autograd_lens.diagnose.places import place
+
+
+def observe(facts: Facts) -> Iterator[Observation]:
+    yield from _leaves_cut_off(facts)
+    for backward in facts.intact:
+        if _has_no_graph(facts, backward):
+            yield from _loss_cut_off(facts, backward)
+        elif backward.wanted is None:
+            yield from _constant_terms(facts, backward)
+            yield from partial_cuts(facts, backward)
+
+
+def _has_no_graph(facts: Facts, backward: Pass) -> bool:
+    return not any(
+        value in facts.learning
+        or (value.leaf and not value.producer)
+        or (value.grad_fn and not facts.flow.tracked_parents(value))  # Built out of sight.
+        for value in backward.losses
+    )
+
+
+def _loss_cut_off(facts: Facts, backward: Pass) -> Iterator[Observation]:
+    flow, cuts = facts.flow, []
+    if any(value.producer and value.producer.switch for value in backward.losses):
+        # If the loss itself was computed with gradients off, mending an earlier cut is no use.
+        untracked = flow.upstream(backward.losses, lambda value: not value.requires_grad)
+        cuts = [cut for cut in flow.cuts_into(untracked) if kind_of(cut) == "grad-disabled"]
+    cuts = cuts or _nearest_cuts(facts, backward.losses)
+    if lines := by_line(facts, cuts, backward):
+        leaves = flow.leaves_below(cut.source for cut in cuts)
+        effect = Phrase("cut.false_graph" if backward.roots else "cut.no_graph")
+        lines[0].damage = "loss"
+        found = cut_observation(facts, Stage.CUT, lines[0], effect, leaves, lines[1:])
+        found.identity, found.rank = ("no graph", backward.location), (1, *found.rank[1:])
+        yield found
+
+
+def _leaves_cut_off(facts: Facts) -> Iterator[Observation]:
+    lacking = {*facts.unreached, *leaves_times_zero(facts)}
+    after = facts.flow.downstream(facts.used_values(lacking))
+    for backward in facts.intact if after else ():
+        got_nothing = backward.op is not None and not backward.op.outputs
+        if _has_no_graph(facts, backward) or not (backward.wanted is None or got_nothing):
+            continue
+        cuts = facts.flow.cuts_into(value for value in facts.upstream(backward) if value in after)
+        lines = by_line(facts, (cut for cut in cuts if cut.source in after), backward)
+        behind = {
+            line: [x for x in facts.flow.leaves_below(c.source for c in line.cuts) if x in lacking]
+            for line in lines
+        }
+        for line, leaves in behind.items():
+            if leaves:
+                suffering = set(leaves)
+                others = [x for x in lines if x is not line and not suffering.isdisjoint(behind[x])]
+                key = "cut.only_zeros" if suffering <= facts.connected else "cut.no_gradient"
+                yield cut_observation(facts, Stage.CUT, line, Phrase(key), leaves, others)
+
+
+def _constant_terms(facts: Facts, backward: Pass) -> Iterator[Observation]:
+    seen: set[object] = set()
+    for term in facts.summands(backward):
+        value, made = term.value, term.value.producer
+        key = (term.added_by.site, made and made.site, value in facts.learning)
+        if key in seen:
+            continue  # Another round of a loop.
+        seen.add(key)
+        cuts = _cuts_of_term(facts, term)
+        if lines := by_line(facts, cuts, backward):
+            is_named = value.label and value not in facts.learning
+            effect = Phrase("cut.named_term" if is_named else "cut.term", term=value)
+            lines[0].damage, lines[0].term = "term", term
+            leaves = facts.flow.leaves_below(cut.source for cut in cuts)
+            found = cut_observation(facts, Stage.TERM, lines[0], effect, leaves, lines[1:])
+            found.places.insert(2, place(term.added_by.location, "added here"))
+            yield found
+
+
+def _cuts_of_term(facts: Facts, term: Summand) -> list[Cut]:
+    if term.value in facts.learning:
+        # A Python number that is added is no tensor, so the sum carries its round trip.
+        return [cut for cut in facts.flow.cuts_into(term.added_by.outputs) if cut.reentry]
+    is_number = term.value.is_float or is_scalar(term.value)
+    return _nearest_cuts(facts, [term.value]) if is_number and term.value in facts.varying else []
+
+
+def _nearest_cuts(facts: Facts, values: list[Value]) -> list[Cut]:
+    """The cuts nearest to values that lead back to nothing trainable."""
+    dead = facts.flow.upstream(values, lambda value: value not in facts.learning)
+    cuts = list(facts.flow.cuts_into(dead))
+    return [cut for cut in cuts if cut.source in facts.learning] or cuts

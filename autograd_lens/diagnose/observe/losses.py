@@ -1,0 +1,94 @@
+"""The loss is not the one that its author had in mind, although every gradient flows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Op
+from autograd_lens.diagnose.facts import Facts, is_scalar
+from autograd_lens.diagnose.observation import Observation, Phrase, Stage
+from autograd_lens.diagnose.places import Places
+from autograd_lens.operators import has
+
+
+class Broadcast(NamedTuple):
+    """Two tensors with one number for each sample meet, and every pair of samples results."""
+
+    op: Op
+    shape: tuple[int, ...]
+
+
+def observe(facts: Facts) -> Iterator[Observation]:
+    for backward in facts.intact:
+        calls = dict.fromkeys(value.producer for value in facts.upstream(backward))
+        for op in filter(None, calls) if backward.wanted is None else ():
+            if found := _broadcast(facts, op) or _squashed_twice(facts, op, backward):
+                found.backward_pass, found.box = backward, facts.node_of(op.outputs[0])
+                found.leaves = facts.flow.leaves_below(op.outputs) if found.box else []
+                found.rank = (-op.index,)
+                yield found
+
+
+def outer_shape(op: Op) -> tuple[int, ...] | None:
+    """The shape that a call's first two inputs broadcast to, if each is stretched to fill it."""
+    if len(op.sources) < 2 or not has(op, "adds", "scales", "is loss"):
+        return None
+    first, second = (tuple(each.shape) for each in op.sources[:2])
+    if first == second or math.prod(first) != math.prod(second) or has(op, "takes labels"):
+        return None
+    first, second = ((1,) * (max(len(first), len(second)) - len(x)) + x for x in (first, second))
+    shape = tuple(map(max, first, second))
+    return shape if math.prod(shape) > math.prod(first) else None
+
+
+def _broadcast(facts: Facts, op: Op) -> Observation | None:
+    if (shape := outer_shape(op)) is None:
+        return None
+    first, second = op.sources[:2]
+    shapes = {"one": tuple(first.shape), "other": tuple(second.shape), "shape": shape}
+    places = facts.at(op, "broadcast here")[:1]
+    for value in sorted((first, second), key=lambda each: not each.requires_grad):
+        places += facts.at(value.producer, "gets its shape here")[:1]
+    return Observation(
+        Stage.LOSS,
+        "loss",
+        Phrase("loss.broadcast", call=op, first=first, second=second, **shapes),
+        places,
+        evidence=[Phrase("loss.pairs", count=math.prod(shape), samples=math.prod(first.shape))],
+        subject=Broadcast(op, shape),
+    )
+
+
+def _squashed_twice(facts: Facts, op: Op, backward: Pass) -> Observation | None:
+    if not has(op, "takes logits", "takes log-probabilities") or not op.outputs[0].requires_grad:
+        return None
+    value = op.sources[0]
+    while has(value.producer, "rearranges", "slices", "drops") and value.producer:
+        value = value.producer.sources[0]
+    squash = value.producer
+    if squash is None or not has(squash, "gives probabilities") or not value.requires_grad:
+        return None
+    if not _ends_the_model(facts, op, squash, backward):
+        return None
+    places: Places = facts.at(squash, "probabilities from here on")[::-1]
+    key = "loss.needs_logarithm" if has(op, "takes log-probabilities") else "loss.squashed_twice"
+    given = value.summary
+    evidence = [Phrase("loss.range", call=op, least=given.min, most=given.max)] if given else []
+    places += facts.at(op, "taken as scores here")
+    cause = Phrase(key, call=op, squash=squash)
+    return Observation(Stage.LOSS, "loss", cause, places, evidence=evidence)
+
+
+def _ends_the_model(facts: Facts, op: Op, squash: Op, backward: Pass) -> bool:
+    """Inside a model, as in a gate, a second squashing is a matter of design."""
+    if has(op, "is loss"):
+        # `nll_loss` without a reduction also serves to pick each label's probability.
+        return has(op, "takes logits") or is_scalar(op.outputs[0])
+    if has(op, "pools") and not has(squash, "weighs alternatives"):
+        return False
+    later = facts.towards_loss(op.outputs, backward)
+    products = (x.producer for x in later if x.producer and has(x.producer, "multiplies"))
+    return not any(x.requires_grad and x not in later for each in products for x in each.sources)

@@ -1,0 +1,154 @@
+"""Why a node sends no gradient: flat by nature, saturated, times zero, cancelled, underflowed."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+
+from autograd_lens.capture.backward.arguments import decoded_settings
+from autograd_lens.capture.backward.nodes import LiveNode
+from autograd_lens.capture.keeping import summary_of
+from autograd_lens.diagnose.dataflow import is_all_zero
+from autograd_lens.diagnose.dead_ends import DeadEnd
+from autograd_lens.diagnose.experiments.nodes import (
+    attends_to_one_key,
+    random_gradients,
+    response,
+    saved_copy,
+)
+from autograd_lens.diagnose.observation import Phrase
+from autograd_lens.diagnose.signal import Link, is_opaque
+from autograd_lens.diagnose.thresholds import SATURATED_INPUT
+from autograd_lens.graph.records import Summary
+from autograd_lens.operators import has, operator_of
+
+
+def cause_of(end: DeadEnd) -> Phrase:
+    node, link = end.node, end.link
+    given = end.dead_input.summary if end.dead_input else None
+    told = partial(Phrase, call=node, span=_span(given))
+    if link is None:
+        value = node.leaf or next(iter((node.values or {}).values()), node)
+        if _is_hooked_away(end):
+            return Phrase("zero.hook", value=value)
+        if (norm := _norm_of_single_values(end)) is not None:
+            return Phrase("zero.only_the_sign", call=norm)
+        return Phrase("zero.meet_and_cancel", value=value)
+    if end.zero_factor is not None and not end.empty_value:
+        return told("zero.factor", factor=end.zero_factor)
+    if end.empty_value is not None and not end.is_flat:
+        return told("zero.empty", value=end.empty_value, shape=tuple(end.empty_value.shape))
+    if key := _by_nature(end, link):
+        return told(f"zero.{key}", setting=(operator_of(node).ignores or ("", ""))[1])
+    if end.signal.dead_ends[link] and not has(node, "selects", "joins"):
+        users = (each.source for each in end.signal.arriving.get(node, ()))
+        norm = next((each for each in users if _normalises(each)), None)
+        if _normalises(node) and link.position == 0:
+            return told("zero.normalised_away")
+        if norm is not None and has(node, "scales", "adds"):
+            return told("zero.undone", norm=norm)
+        return told("zero.terms_cancel")
+    return told(f"zero.{_on_this_data(end, given)}")
+
+
+def _by_nature(end: DeadEnd, link: Link) -> str:
+    """The catalogue's key for a cause that other data would not remove. Empty if there is none."""
+    node, op = end.node, end.node.op
+    if end.is_flat:
+        if has(node, "draws"):
+            return "discrete_draw" if has(node, "is discrete") else "flat_draw"
+        return "nearest_grid" if has(node, "samples grid") else "step_function"
+    if node.is_custom:
+        return "inside_region" if is_opaque(node) else "custom"
+    if has(op, "gives gradient"):
+        return "constant_derivative"
+    if end.is_times_zero:
+        return "times_zero"
+    if _ignores_every_label(node):
+        return "only_padding" if has(node, "looks up") else "only_ignored"
+    slot, dim = node.expected[0], decoded_settings(node).get("dim")
+    if has(node, "weighs alternatives") and slot and (not slot.shape or slot.shape[dim or 0] == 1):
+        return "one_alternative"
+    if has(node, "attends") and link.position < 2 and attends_to_one_key(node):
+        keys = saved_copy(node, "key")
+        return "one_key" if keys is not None and keys.shape[-2] == 1 else "saturated_attention"
+    if _underflows(end, link):
+        return "underflow"
+    return "overwritten" if has(op, "overwrites") and link.position == 0 else ""
+
+
+def _on_this_data(end: DeadEnd, given: Summary | None) -> str:
+    node, op = end.node, end.node.op
+    result = op.outputs[0].summary if op and op.outputs else None
+    if has(node, "joins") and has(op, "is recurrent"):
+        return "unused_layer"
+    if has(node, "selects", "joins"):
+        return "selects_nothing"
+    if has(node, "rectifies"):
+        return "flat_range"
+    if given is None or op is None or result is None:
+        return "unknown"
+    if has(node, "samples grid") and (given.min > 1 or given.max < -1):
+        return "outside_image"
+    if operator_of(node).scale_edge and result.max - result.min < 1e-4:
+        return "equal_values"
+    if has(node, "saturates") and max(-given.min, given.max) > SATURATED_INPUT:
+        return "saturated"
+    if not is_all_zero(op.outputs[0]):
+        return "unknown"
+    if has(node, "multiplies elements") and given.zeros != 1:
+        return "several_zeros" if given.zeros else "product_underflows"
+    if has(node, "raises to a power") and given.state == "zero":
+        return "power_of_zero"
+    is_equal = len(op.sources) == 2 and op.sources[0].summary == op.sources[1].summary
+    return "equal_inputs" if has(node, "is loss") and is_equal else "unknown"
+
+
+def _span(given: Summary | None) -> Phrase | str:
+    if given is None or not given.count or given.state == "non-finite":
+        return ""
+    key = "zero.one_input" if given.min == given.max else "zero.input_range"
+    return Phrase(key, least=given.min, most=given.max)
+
+
+def _normalises(node: LiveNode) -> bool:
+    return has(node, "normalises") or has(node.op, "normalises")
+
+
+def _is_hooked_away(end: DeadEnd) -> bool:
+    """Whether the gradients that were sent to the node do not add up to the nothing that it got."""
+    links, sent = end.senders, end.signal.backward.outgoing
+    records = [sent[each.source][each.position] for each in links if each.source in sent]
+    copies = [each.copy for each in records if each is not None and each.copy is not None]
+    if len(links) == 1 or len(copies) < len(links) or end.node.output_count > 1:
+        return len(links) == 1
+    return summary_of(sum(copies[1:], copies[0])).norm > 1e-3 * max(each.norm for each in links)
+
+
+def _norm_of_single_values(end: DeadEnd) -> LiveNode | None:
+    """A node of the tensor's only user, if that divides each element by its own size."""
+    users = [each.source for each in end.signal.arriving[end.node]]
+    op = users[0].op if len({each.op for each in users}) == 1 else None
+    if op is None or not has(op, "normalises") or not op.sources:
+        return None
+    dim, shape = (op.kwargs or {}).get("dim"), op.sources[0].shape
+    return users[0] if isinstance(dim, int) and shape and shape[dim] == 1 else None
+
+
+def _ignores_every_label(node: LiveNode) -> bool:
+    name, setting = operator_of(node).ignores or ("", "")
+    labels = saved_copy(node, name)
+    ignored = decoded_settings(node).get(setting)
+    return labels is not None and ignored is not None and bool(labels.eq(ignored).all())
+
+
+def _underflows(end: DeadEnd, link: Link) -> bool:
+    """Whether the node would pass on a gradient that is merely larger."""
+    slot = link.target.expected[0]
+    if slot is None or not slot.dtype.is_floating_point:
+        return False
+    if end.signal.norms[end.node] > 1e3 * torch.finfo(slot.dtype).smallest_normal:
+        return False
+    answer = response(end.node, random_gradients(end.node))[link.position]
+    return answer is not None and bool(answer.any())

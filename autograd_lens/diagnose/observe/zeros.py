@@ -1,0 +1,163 @@
+"""A live gradient became zero, or rounding noise, before it reached a trainable tensor."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import OPTIMIZER_STEP, Leaf, Op, Value
+from autograd_lens.diagnose.dataflow import is_all_zero
+from autograd_lens.diagnose.dead_ends import DeadEnd, all_dead_ends, dead_ends
+from autograd_lens.diagnose.experiments.forward import gradient_nearby
+from autograd_lens.diagnose.experiments.terms import signal_if_dead
+from autograd_lens.diagnose.facts import Facts, is_scalar
+from autograd_lens.diagnose.observation import Observation, Phrase, Stage
+from autograd_lens.diagnose.observe.zero_causes import cause_of
+from autograd_lens.diagnose.places import Places, caller_place, loss_place, place
+from autograd_lens.diagnose.signal import leaves_of
+from autograd_lens.diagnose.thresholds import MOST_TERMS
+
+
+class Zero(NamedTuple):
+    end: DeadEnd
+    origin: DeadEnd
+    """The dead end that brings this one about, or else this one."""
+    dead_leaves: set[Leaf]
+
+
+class DeadTerm(NamedTuple):
+    end: DeadEnd
+    term: Value
+    nearby: float | None
+    """The norm of its gradient after a small random change of a weight, if that could be tried."""
+
+
+def observe(facts: Facts) -> Iterator[Observation]:
+    ends = list(all_dead_ends(facts))
+    by_op = {end.node.op: end for end in reversed(ends) if end.node.op}
+    dead = {leaf for end in ends for leaf in end.leaves}
+    for order, end in enumerate(each for each in ends if each.leaves):
+        origin = _origin(facts, end, by_op)
+        found = _observation(facts, Stage.ZERO, origin, end.signal.backward, end.leaves)
+        found.effect, found.subject = Phrase("zero.no_gradient"), Zero(end, origin, dead)
+        found.branch, found.rank = [*end.branch], (-order,)
+        _blame_zero_weights(facts, found, origin, dead)
+        yield found
+    for backward in (each for each in facts.intact if each.wanted is None and each.roots):
+        if not facts.signal(backward).alive and not backward.error:
+            yield from _zero_seed(backward)
+        elif not backward.error:
+            yield from _dead_terms(facts, backward, dead)
+
+
+def _observation(
+    facts: Facts, stage: Stage, end: DeadEnd, backward: Pass, leaves: list[Leaf]
+) -> Observation:
+    left = end.link.norm if end.link else end.signal.norms[end.node]
+    arrived = end.signal.norms[end.node] if end.link else max(x.norm for x in end.senders)
+    evidence = [Phrase("zero.norms", call=end.node, arrived=arrived, left=left)]
+    places = [*_places(facts, end), loss_place(backward)]
+    found = Observation(stage, "zero-gradient", cause_of(end), places, list(leaves), evidence)
+    found.box, found.backward_pass = end.node, backward
+    return found
+
+
+def _places(facts: Facts, end: DeadEnd) -> Places:
+    if end.link is None:
+        ops = sorted((x.source.op for x in end.senders if x.source.op), key=lambda op: op.index)
+        ops[:0] = [end.node.op] if end.node.op and len(end.senders) == 1 else []
+        return [at for op in ops[:3] for at in facts.at(op, "cancels here")]
+    places = facts.at(end.node.op, "becomes zero here")
+    if end.empty_value is not None:
+        return [*facts.at(end.empty_value.producer, "empty from here on"), *places]
+    if end.zero_factor is not None:
+        return places + facts.at(_first_zero(facts, end.zero_factor), "the zero is made here")[:1]
+    if not end.signal.dead_ends[end.link]:
+        if end.dead_input is not None and is_all_zero(end.dead_input):
+            places += facts.at(_first_zero(facts, end.dead_input), "zeros from here on")[:1]
+        places += facts.at(end.link.target.op, "its input")[:1]
+    return places
+
+
+def _first_zero(facts: Facts, value: Value) -> Op | None:
+    while earlier := list(filter(is_all_zero, facts.flow.parents(value))):
+        value = earlier[0]
+    return _last_set(facts, value.leaf) if value.leaf else value.producer
+
+
+def _last_set(facts: Facts, leaf: Leaf) -> Op | None:
+    """The last call that set the leaf's numbers, other than an optimizer's step."""
+    ops = (op for op in reversed(facts.flow.ops) if op.name != OPTIMIZER_STEP and op.outputs)
+    memory = leaf.latest.memory
+    found = (op for op in ops if op.outputs[-1].memory is memory and op.outputs[-1].version)
+    return next((op for op in found if op.written), leaf.first.producer)
+
+
+def _origin(facts: Facts, end: DeadEnd, by_op: dict[Op, DeadEnd]) -> DeadEnd:
+    """The earliest dead end whose zero or constant result is all that this one gets."""
+    if len(by_op) < 2:
+        return end
+    for value in facts.flow.upstream([end.zero_factor]) if end.zero_factor else ():
+        other = by_op.get(value.producer) if value.producer else None
+        if other is not None and other.node is not end.node and other.zero_factor is None:
+            end = other
+            break
+    if end.node.op is None or end.link is None or end.is_flat:
+        return end
+    constants = facts.flow.upstream(filter(_is_constant, end.node.op.sources), _is_constant)
+    ops = (value.producer for value in constants if value.producer in by_op)
+    first = min(filter(None, ops), key=lambda op: op.index, default=None)
+    return by_op[first] if first else end
+
+
+def _is_constant(value: Value) -> bool:
+    """Whether a computed tensor holds one number many times."""
+    summary = value.summary if value.grad_fn is not None else None
+    return summary is not None and summary.count > 1 and summary.min == summary.max
+
+
+def _blame_zero_weights(facts: Facts, found: Observation, end: DeadEnd, dead: set[Leaf]) -> None:
+    """Weights that are all zeros, and that hold each other's gradient at zero."""
+    zeros = facts.flow.upstream([end.zero_factor], is_all_zero) if end.zero_factor else {}
+    others = [value.leaf for value in zeros if value.leaf and value.leaf in dead]
+    own = [leaf for leaf in end.leaves if any(map(is_all_zero, facts.values_of.get(leaf, ())))]
+    if others and own:
+        found.cause = Phrase("zero.both_factors", first=own[0], second=others[0])
+        setters = filter(None, (_last_set(facts, own[0]), _last_set(facts, others[0])))
+        setter = max(setters, key=lambda op: op.index, default=None)
+        found.places[:0] = [*facts.at(setter, "set to zero here")[:1], caller_place(setter)]
+        found.identity = "zero weights"
+
+
+def _zero_seed(backward: Pass) -> Iterator[Observation]:
+    if leaves := [leaf for leaf in leaves_of(backward.nodes) if not leaf.moved]:
+        cause, places = Phrase("zero.seed"), [place(backward.location, "backward")]
+        evidence = [Phrase("zero.seed_norm")]
+        found = Observation(Stage.ZERO, "zero-gradient", cause, places, leaves, evidence)
+        found.box, found.backward_pass = backward.roots[0][0], backward
+        yield found
+
+
+def _dead_terms(facts: Facts, backward: Pass, dead: set[Leaf]) -> Iterator[Observation]:
+    """Terms of the loss that train nothing, although the others reach every weight."""
+    terms = [x.value for x in facts.summands(backward) if x.value.grad_fn and is_scalar(x.value)]
+    leaves = leaves_of(backward.nodes) if terms else []
+    learners = {x for x in leaves if x.is_parameter or facts.is_optimized(x)} or set(leaves)
+    tried: Counter[object] = Counter()
+    for term in terms:
+        site, node = term.producer and term.producer.site, facts.node_of(term)
+        tried[site] += 1
+        if node is None or tried[site] > MOST_TERMS // 6 or len(tried) > MOST_TERMS:
+            continue
+        signal = signal_if_dead(term, node, learners)
+        ends = (each for each in dead_ends(signal, learners) if each.leaves) if signal else ()
+        if end := max(ends, key=lambda each: (each.is_flat, len(each.leaves)), default=None):
+            found = _observation(facts, Stage.TERM, end, backward, end.leaves)
+            found.effect = Phrase("zero.named_term" if term.label else "zero.term", term=term)
+            found.places.insert(2, place(node.location, "the term"))
+            found.evidence.append(Phrase("zero.term_alone"))
+            found.subject = DeadTerm(end, term, gradient_nearby(facts, end.leaves[0], term))
+            if not dead.issuperset(end.leaves):
+                yield found

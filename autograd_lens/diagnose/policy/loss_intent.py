@@ -1,0 +1,59 @@
+"""Tells a pairwise loss from a prediction and a target that broadcast by mistake."""
+
+from __future__ import annotations
+
+from autograd_lens.capture.forward.flow import Op, Value
+from autograd_lens.diagnose.facts import Facts, is_scalar
+from autograd_lens.diagnose.observation import Judgement, Observation
+from autograd_lens.diagnose.observe.losses import Broadcast, outer_shape
+from autograd_lens.diagnose.policy.notes import alarm
+from autograd_lens.operators import has
+
+
+def judge(broadcast: Broadcast, found: Observation, facts: Facts) -> Judgement | None:
+    op, shape = broadcast
+    assert found.backward_pass is not None
+    if has(op, "is loss"):
+        return alarm(found)  # Torch's own losses are never meant pairwise.
+    operands = op.sources[:2]
+    if len(operands[0].shape) == len(operands[1].shape):
+        return None  # Each side was given an axis for the other.
+    if all(each.requires_grad for each in operands) or len(set(map(_original, operands))) == 1:
+        return None  # Predictions are ranked against each other.
+    upstream = facts.upstream(found.backward_pass)
+    pairs = facts.flow.downstream(op.outputs, lambda x: x in upstream and tuple(x.shape) == shape)
+    users = {user for value in pairs for user in facts.flow.users.get(value, ())}
+    users = {user for user in users if any(each in upstream for each in user.outputs)}
+    for user in users:
+        is_averaged = has(user, "is loss") and is_scalar(user.outputs[0])
+        if not (user.outputs[0] in pairs or has(user, "reduces") or is_averaged):
+            return None  # Each row is put to use, as by a minimum or a softmax.
+        others = (x for x in user.sources if tuple(x.shape) == shape and x not in pairs)
+        if not all(_is_broadcast_too(facts, each) for each in others):
+            return None  # It meets a matrix that is pairwise by design, such as a mask.
+    is_squared_error = has(op, "adds") and all(
+        has(user, "raises to a power", "reduces", "scales", "rearranges") for user in users
+    )
+    is_spelled_out = any(_gets_axis(each, op) for each in operands)
+    return None if is_spelled_out and not is_squared_error else alarm(found)
+
+
+def _original(value: Value) -> Value:
+    while value.producer and has(value.producer, "rearranges", "slices", "detaches"):
+        if value.producer.sources[0].memory is not value.memory:
+            break
+        value = value.producer.sources[0]
+    return value
+
+
+def _gets_axis(value: Value, op: Op) -> bool:
+    """Whether the line that broadcasts also gives the value its extra axis."""
+    made = value.producer
+    if made is None or made.location != op.location or not has(made, "rearranges", "slices"):
+        return False
+    return len(value.shape) > len(made.sources[0].shape)
+
+
+def _is_broadcast_too(facts: Facts, value: Value) -> bool:
+    same = facts.flow.upstream([value], lambda each: each.shape == value.shape)
+    return any(each.producer and each.is_float and outer_shape(each.producer) for each in same)

@@ -1,0 +1,77 @@
+"""Whether a trainable tensor is meant to go without a gradient, or without an update."""
+
+from __future__ import annotations
+
+from torch import nn
+
+from autograd_lens.capture.forward.flow import Leaf
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.leaves import is_in_eval_mode
+from autograd_lens.diagnose.observation import Judgement, Observation
+from autograd_lens.diagnose.observe.optimizers import NotHeld
+from autograd_lens.diagnose.observe.unused import Unused
+from autograd_lens.diagnose.policy.notes import alarm, asks, settled
+from autograd_lens.diagnose.signal import leaves_of
+
+
+def declared_idle(facts: Facts, leaves: list[Leaf]) -> Judgement | None:
+    """What the optimizers say of tensors without a gradient."""
+    if not facts.is_left_out(leaves):
+        return None
+    return asks("waits_its_turn") if any(map(facts.is_optimized, leaves)) else settled("left_out")
+
+
+def judge(unused: Unused, found: Observation, facts: Facts) -> Judgement:
+    leaves, backward = found.leaves, found.backward_pass
+    assert backward is not None
+    if found.raised:
+        return alarm(found)
+    if declared := declared_idle(facts, leaves):
+        return declared
+    if backward.kind == "lens":
+        return asks("no_loss")
+    if any(each.kind not in ("watch", "unreadable") for each in facts.recording.blind_spots):
+        return asks("out_of_sight")
+    is_held = any(map(facts.is_optimized, leaves))
+    inputs = (x for x in facts.connected if x.moved and not (x.module or x.is_parameter))
+    if is_in_eval_mode(leaves) and not is_held and any(inputs):
+        return settled("input_gradient")
+    inner = {leaf for x in facts.passes if x.create_graph for leaf in leaves_of(x.nodes)}
+    if inner.intersection(value.leaf for value in facts.upstream(backward)).issuperset(leaves):
+        are_biases = all(len(leaf.first.shape) <= 1 for leaf in leaves)
+        return (settled if are_biases else asks)("only_derivatives")
+    first, users = leaves[0], facts.users_of(leaves[0])
+    if unused.last_call is None and first.module is not None and not is_held:
+        if any(x.leaf not in (None, first) for x in facts.flow.upstream([first.latest])):
+            return settled("copy_of_weights")
+        if any(op.switch is not None and op.sources and not op.written for op in users):
+            return asks("only_without_gradients")
+    has_decided = any(type(op.escaped) is not float for op in facts.flow.escapes)
+    if has_decided and not users and are_alternatives(facts, leaves):
+        return asks("not_chosen")
+    return alarm(found)
+
+
+def judge_not_held(not_held: NotHeld, found: Observation, facts: Facts) -> Judgement:
+    if not_held.unknown_count:
+        return asks("unknown_tensors", cause=found.cause)
+    return (settled if is_in_eval_mode(found.leaves) else asks)("not_held")
+
+
+def are_alternatives(facts: Facts, leaves: list[Leaf]) -> bool:
+    """Whether the leaves belong to members of a list of modules, another of which does learn."""
+    recording = facts.recording
+    called = {recording.module_paths.get(key) for key in recording.called_modules}
+    modules = [module for module, _ in recording.built_at.values()]
+    modules += [child for each in recording.called_modules.values() for child in each.children()]
+    lists = {
+        recording.module_paths.get(id(each), "?")
+        for each in modules
+        if isinstance(each, nn.ModuleList | nn.ModuleDict)
+    }
+    # A list that is itself in a variable is known only by the paths of its members.
+    members = (path.rpartition(".") for path in called if path)
+    lists.update(top for top, _, index in members if index.isdigit() and top not in called)
+    learning = [leaf.name for leaf in facts.connected if leaf.moved]
+    starts = tuple(f"{x}." for x in lists if any(name.startswith(f"{x}.") for name in learning))
+    return all(leaf.name.startswith(starts) for leaf in leaves)

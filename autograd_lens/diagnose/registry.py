@@ -1,0 +1,62 @@
+"""The detectors, and the policy for each type of subject that they report."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.observation import Judgement, Observation
+from autograd_lens.diagnose.observe import (
+    cuts,
+    divergence,
+    frozen,
+    losses,
+    magnitude,
+    non_finite,
+    non_leaf,
+    optimizers,
+    overwrites,
+    refusals,
+    spent_graphs,
+    unused,
+    zeros,
+)
+from autograd_lens.diagnose.observe.custom_backwards import Disagreement
+from autograd_lens.diagnose.observe.cut_causes import CutLine
+from autograd_lens.diagnose.policy import (
+    cut_intent,
+    idioms,
+    loss_intent,
+    surrogates,
+    unused_intent,
+    zero_intent,
+)
+
+Detector = Callable[[Facts], Iterable[Observation]]
+
+DETECTORS: tuple[Detector, ...] = (
+    cuts.observe,
+    divergence.observe,
+    frozen.observe,
+    losses.observe,
+    magnitude.observe,
+    non_finite.observe,
+    non_leaf.observe,
+    optimizers.observe,
+    overwrites.observe,
+    refusals.observe,
+    spent_graphs.observe,
+    unused.observe,
+    zeros.observe,
+)
+
+JUDGES: dict[type, Callable[[Any, Observation, Facts], Judgement | None]] = {
+    CutLine: cut_intent.judge,
+    Disagreement: surrogates.judge,
+    frozen.UsedAsConstant: idioms.judge_late_flag,
+    losses.Broadcast: loss_intent.judge,
+    non_finite.BornInBackward: idioms.judge_overflow,
+    optimizers.NotHeld: unused_intent.judge_not_held,
+    unused.Unused: unused_intent.judge,
+    zeros.DeadTerm: zero_intent.judge_term,
+    zeros.Zero: zero_intent.judge,
+}

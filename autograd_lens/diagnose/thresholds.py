@@ -1,0 +1,37 @@
+"""Every number at which the diagnosis draws a line."""
+
+import torch
+
+ROUNDING_NOISE = {torch.float32: 2e-5, torch.complex64: 2e-5, torch.float64: 1e-13}
+"""What is left, relative to its terms, of a sum that is zero on paper."""
+TERM_NOISE = 1e-5
+"""The same for the gradient of one term, relative to what arrived where it ends."""
+SATURATED_WEIGHT = 1 - 1e-5
+"""An attention weight above this leaves the other keys nothing but rounding."""
+SATURATED_INPUT = 3.0
+LEAST_CHANCE = 1e-6
+"""A random mask of zeros that is less likely than this is no accident."""
+WHOLE_LAYER = 32
+"""So many units are not all flat by chance."""
+
+ORDERS = 5.0
+"""Powers of ten over which a change in the gradient's norm counts."""
+TINY_GRADIENT = 2e-5
+HUGE_GRADIENT = 1e4
+USABLE_GRADIENT = 1e-7
+"""Adam still takes nearly full steps on this."""
+SMALL_WEIGHT = 1e-2
+MOST_USES = 8
+"""A layer may be called on a few inputs. One that is called more often is a recurrence."""
+DIVERGED = 1e6
+"""The growth of the gradient's norm over a run that counts as divergence."""
+DIVERGED_BEFORE_OVERFLOW = 50.0
+"""The same, for a run that ends in an overflow."""
+
+# The budget of the experiments.
+MOST_PROBES = 32
+MOST_TERMS = 24
+MOST_CUT_LINES = 64
+MOST_REPLAYED_CALLS = 500
+MOST_REPLAYED_ELEMENTS = 1 << 24
+MOST_TRIALS = 4
