@@ -89,6 +89,10 @@ class Examination:
             if cause.judgement.is_open:
                 detail = f"{finding.message} {finding.fix}".strip()
                 return VerdictCheck(name, "inconclusive", detail)
+        earlier = (x.observation.stage for x, finding in self._told if finding.severity != "note")
+        if stages and any(each.spoils_gradient and each < min(stages) for each in earlier):
+            # Its own observations may have been put down to that cause.
+            return VerdictCheck(name, *self._skipped("after_fault"))
         return VerdictCheck(name, *otherwise)
 
     def _sight(self) -> Result:

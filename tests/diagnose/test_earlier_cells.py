@@ -23,7 +23,8 @@ def test_a_head_replaced_after_the_optimizer_was_made():
     assert set(finding.tensors) == {"net.1.weight", "net.1.bias"}
 
     assert step(net, torch.optim.SGD(net.parameters(), lr=0.1), torch.randn(3, 4)) == []
-    assert step(net, torch.optim.SGD(net[1].parameters(), lr=0.1), torch.randn(3, 4)) == []
+    (note,) = step(net, torch.optim.SGD(net[1].parameters(), lr=0.1), torch.randn(3, 4))
+    assert (note.severity, set(note.tensors)) == ("note", {"net.0.weight", "net.0.bias"})
 
 
 def test_optimized_tensors_that_the_trace_never_meets_get_a_note():

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 import autograd_lens as al
-from autograd_lens.diagnose import diagnosis
-from autograd_lens.diagnose.reach import verdict, why
+from autograd_lens.api.state import state_of
+from autograd_lens.diagnose import registry
+from autograd_lens.diagnose.why import Reach
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -19,17 +20,17 @@ TWO_STAGES = """
 
 
 def health(trace):
-    return verdict(trace._graph, trace.findings)
+    return trace.verdict.headline
 
 
 def leaf_id(trace, name):
-    return next(n.id for n in trace._graph.nodes if n.kind == "leaf" and n.name == name)
+    return next(n.id for n in state_of(trace).graph.nodes if n.kind == "leaf" and n.name == name)
 
 
 def test_a_cut_is_drawn_with_its_branch_and_without_the_logging(traced):
     trace = traced(TWO_STAGES)
     (finding,) = trace.findings
-    nodes = trace._graph.nodes
+    nodes = state_of(trace).graph.nodes
     assert set(finding.tensors) == {"first.weight", "first.bias"}
     assert not finding.inferred
     assert nodes[finding.node].name == "argmax"
@@ -43,10 +44,10 @@ def test_a_cut_is_drawn_with_its_branch_and_without_the_logging(traced):
 
 def test_why_names_the_cause_also_without_findings(traced):
     trace = traced(TWO_STAGES)
-    graph = trace._graph
-    assert why(graph, trace.findings, leaf_id(trace, "second.weight")).startswith("Yes.")
+    graph = state_of(trace).graph
+    assert trace.why("second.weight").startswith("Yes.")
     for findings in (trace.findings, []):
-        answer = why(graph, findings, leaf_id(trace, "first.weight"))
+        answer = Reach(graph, findings).why(leaf_id(trace, "first.weight"))
         assert answer.startswith("No.")
         assert "`argmax`" in answer
         assert "line 5" in answer
@@ -157,7 +158,8 @@ def test_a_custom_backward_is_called_healthy_only_once_it_is_verified():
 
     with al.trace() as trace:
         Double.apply(torch.ones(2, requires_grad=True)).sum().backward()
-    assert health(trace).startswith("The gradient reaches 1 trainable tensor. Call `verify()`")
+    assert health(trace).startswith("Inconclusive. The gradient reaches 1 trainable tensor.")
+    assert "Call `verify()`" in health(trace)
     trace.verify()
     assert health(trace) == "Healthy: the gradient reaches 1 trainable tensor."
 
@@ -169,11 +171,11 @@ def test_a_trace_without_a_gradient_is_not_called_healthy(traced, program):
     assert "Healthy" not in health(traced(program))
 
 
-def test_a_fault_in_one_rule_is_admitted_and_spares_the_others(monkeypatch):
+def test_a_fault_in_one_detector_is_admitted_and_spares_the_others(monkeypatch):
     def broken(facts):
         raise KeyError("oops")
 
-    monkeypatch.setattr(diagnosis, "RULES", (broken, *diagnosis.RULES))
+    monkeypatch.setattr(registry, "DETECTORS", (broken, *registry.DETECTORS))
     with al.trace() as healthy:
         torch.ones(2, requires_grad=True).sum().backward()
     assert "incomplete" in health(healthy)
@@ -247,7 +249,7 @@ def test_every_cut_that_is_drawn_leads_on_to_the_loss(traced):
         w = torch.randn(4, requires_grad=True)
         torch.stack([w[i].long().abs() for i in range(4)]).float().sum().backward()
     """)
-    nodes = trace._graph.nodes
+    nodes = state_of(trace).graph.nodes
     used = {edge.target for node in nodes for edge in node.side_inputs}
     casts = {node.id for node in nodes if node.name == "long"}
     assert len(casts) == 4 and casts <= used
