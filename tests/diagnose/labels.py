@@ -1,10 +1,10 @@
 """Reads a case: a small program, with what the lens should say of it in comments.
 
-    # expect: KIND                        on line 2; `healthy` for a correct program
-    # <- cause, # <- also                 after the lines that a finding may point at
-    # reason: TEXT                        a part of the finding's message
-    # fix: (TEXT, OLD, NEW)               a part of its fix, and that fix as an edit
-    # verdict: inconclusive               for a correct program that the lens cannot vouch for
+# expect: KIND                        on line 2; `healthy` for a correct program
+# <- cause, # <- also                 after the lines that a finding may point at
+# reason: TEXT                        a part of the finding's message
+# fix: (TEXT, OLD, NEW)               a part of its fix, and that fix as an edit
+# verdict: inconclusive               for a correct program that the lens cannot vouch for
 """
 
 import ast

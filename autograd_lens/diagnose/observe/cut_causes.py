@@ -177,8 +177,8 @@ def _follow_way(facts: Facts, line: CutLine, found: Observation) -> None:
             break
     renewed = [value for value in way if value.leaf and value.leaf is not cut.source.leaf]
     namesakes = (x.leaf for x in renewed if x.leaf and x.name and x.name == cut.source.name)
-    was_held = found.kind == "cut" and cut.source.leaf and facts.is_optimized(cut.source.leaf)
-    if was_held and not all(map(facts.is_optimized, namesakes)):
+    is_rebound = found.kind == "cut" and cut.source.leaf and facts.recording.optimized
+    if is_rebound and not all(map(facts.is_optimized, namesakes)):
         found.cause = Phrase("cut.outran_optimizer", source=cut.source)
         found.effect, fixes = Phrase("cut.old_leaf"), [found.cause]
     found.places += [at for v in renewed[:1] for at in facts.at(v.producer, "a new graph starts")]

@@ -46,5 +46,5 @@ for step in range(5):
     opt.step()
     print(step, round(loss.item(), 4), [round(c.item(), 4) for c in commits])
 
-# reason: a term of the loss trains nothing
+# reason: the loss term `commits[1]` trains nothing
 # fix: ('detach one of its two uses', 'rest - part', 'rest - part.detach()')
