@@ -19,10 +19,10 @@ from autograd_lens.api.snapshot_steps import save_passes, stored, why_not_run
 from autograd_lens.api.state import state_of
 from autograd_lens.errors import LensError
 from autograd_lens.graph.attribution import Term
+from autograd_lens.graph.collector import collector_paused
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.folding import Folding
 from autograd_lens.graph.records import Graph, NodeRecord
-from autograd_lens.graph.sizes import joint_size
 from autograd_lens.render.facts import MOST_ROWS, NodeFacts, Overview, Saved, node_facts, overview
 from autograd_lens.render.folding_table import folding_table, search_table
 from autograd_lens.render.forward_values import forward_values
@@ -40,7 +40,6 @@ VERSION = 2
 
 _NODES_PER_CHUNK = 250
 _MOST_PARAMETER_LINES = 10_000
-_MOST_VISITS = 600_000
 _LARGE_TENSORS_PER_NODE = 4
 """A result, its gradient, and about two saved tensors."""
 
@@ -75,6 +74,7 @@ class Snapshot(TypedDict):
     tensors: Any
 
 
+@collector_paused
 def snapshot(trace: Trace, values: bool) -> Any:
     """A ``Snapshot`` as strict JSON. It holds tensors' values only with ``values``."""
     graph, findings = state_of(trace).graph, trace.findings
@@ -88,18 +88,12 @@ def snapshot(trace: Trace, values: bool) -> Any:
     # A gradient that was too large to keep is computed again, so its values have the same limits.
     has_values = values and not no_pass
 
-    unexplained = _too_slow_to_explain(graph, findings)
-
-    def facts_of(record: NodeRecord) -> NodeFacts:
-        facts = _facts(trace, record, values, store)
-        facts.why = "" if record.id in unexplained else trace.why(record.id)
-        return facts
-
     def saved_node(record: NodeRecord) -> SavedNode:
         tensors = _tensors_of(trace.node(record.id), record) if has_values else ()
         numbers = ((key, stored(store, tensor)) for key, tensor in tensors)
         return SavedNode(
-            facts=facts_of(record), tensors={key: at for key, at in numbers if at is not None}
+            facts=_facts(trace, record, values, store),
+            tensors={key: at for key, at in numbers if at is not None},
         )
 
     passes = []
@@ -116,7 +110,7 @@ def snapshot(trace: Trace, values: bool) -> Any:
         version=VERSION,
         overview=summary,
         scene=scene,
-        selected=None if fault is None else facts_of(graph.nodes[fault]),
+        selected=None if fault is None else _facts(trace, graph.nodes[fault], values, store),
         has_values=has_values,
         no_pass=no_pass,
         nodes_per_chunk=_NODES_PER_CHUNK,
@@ -136,6 +130,7 @@ def snapshot(trace: Trace, values: bool) -> Any:
 
 def _facts(trace: Trace, record: NodeRecord, values: bool, store: TensorStore) -> NodeFacts:
     facts = node_facts(state_of(trace).graph, record)
+    facts.why = trace.why(record.id)
     for name, value in [*saved_values(trace, record.id, values).items()][:MOST_ROWS]:
         try:
             if isinstance(value, torch.Tensor):
@@ -145,14 +140,6 @@ def _facts(trace: Trace, record: NodeRecord, values: bool, store: TensorStore) -
         except LensError as error:
             facts.saved.append(Saved(name, str(error)))
     return facts
-
-
-def _too_slow_to_explain(graph: Graph, findings: list[Finding]) -> set[int]:
-    """Why a gradient is missing takes a walk over the graph. Suspects and leaves get theirs first."""
-    suspects = {finding.node for finding in findings}
-    ailing = [node for node in graph.nodes if joint_size(node.incoming).state != "ok"]
-    ailing.sort(key=lambda node: (node.id not in suspects, node.kind != "leaf"))
-    return {node.id for node in ailing[_MOST_VISITS // max(len(graph.nodes), 1) :]}
 
 
 def _tensors_of(node: Node, record: NodeRecord) -> Iterator[tuple[str, torch.Tensor | None]]:
