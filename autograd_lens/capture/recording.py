@@ -127,8 +127,11 @@ class Recording:
 
     @property
     def optimizer_steps(self) -> dict[tuple[object, ...], OptimizerStep]:
+        after = {True: self.passes[-1] if self.passes else None, False: None}
         return {
-            (each, site): OptimizerStep(site, each.held, each.after, each.fed_calls > 0)
+            (each, site): OptimizerStep(
+                site, each.held, after[each.follows_backward], each.fed_calls > 0
+            )
             for each in self.optimizers
             for site in each.stepped_at
         }

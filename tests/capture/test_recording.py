@@ -245,3 +245,24 @@ def test_a_profiler_survives_and_saved_tensor_hooks_run_no_more_often():
     finally:
         sys.setprofile(None)
     assert events == [1]
+
+
+def test_backward_on_a_view_taken_under_no_grad_is_explained():
+    weight = torch.ones(3, requires_grad=True)
+    with al.trace() as t:
+        doubled = weight * 2
+        with torch.no_grad():
+            view = doubled[0]
+        with pytest.raises(RuntimeError):
+            view.backward()
+    assert t.findings[0].kind == "grad-disabled"
+
+
+def test_exploring_after_an_ordinary_backward_knows_the_weights_that_got_a_gradient():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 1))
+    loss = model(torch.randn(4, 3)).square().mean()
+    loss.backward()
+    t = al.explore(loss)
+    assert [each.message for each in t.findings if each.severity != "note"] == []
+    assert "No gradient reache" not in t.report()
+    assert "No gradient reache" not in t.why(model[0].weight)

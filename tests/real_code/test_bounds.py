@@ -12,7 +12,9 @@ from torch import nn
 
 import autograd_lens as al
 from autograd_lens.capture import bulk
+from autograd_lens.capture.backward.passes import Watch
 from autograd_lens.capture.forward import recorder
+from autograd_lens.capture.steps import pruning, tape
 from tests.real_code.harness import alarms, assert_identical, notes, traced_unchanged
 
 
@@ -231,3 +233,52 @@ def test_values_that_a_loop_has_dropped_are_not_called_unreadable():
     assert trace._graph.notes == []
     with pytest.raises(al.LensError, match="compiled or C"):
         trace.nodes[0].call()
+
+
+@pytest.mark.parametrize("start", [al.trace, al.watch])
+def test_a_loop_that_builds_a_model_in_each_round_keeps_only_a_few(start):
+    weights = []
+    with start():
+        for _ in range(30):
+            model = nn.Linear(4, 4)
+            optimizer = torch.optim.SGD(model.parameters(), 0.1)
+            model(torch.randn(1, 4)).sum().backward()
+            optimizer.step()
+            weights.append(weakref.ref(model.weight))
+        gc.collect()
+        assert sum(each() is not None for each in weights) <= 12
+
+
+@pytest.mark.parametrize("start", [al.trace, al.watch])
+def test_validation_without_no_grad_lets_go_of_its_graphs(start, monkeypatch):
+    monkeypatch.setattr(pruning, "_SWEEP_BYTES", 1 << 16)
+    monkeypatch.setattr(tape, "MOST_BYTES", 1 << 16)
+    model, batches = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 1)), []
+    with start() as trace:
+        for _ in range(3):
+            model(torch.randn(4, 8)).sum().backward()
+        total = 0
+        for _ in range(100):
+            batch = torch.randn(32, 8)
+            batches.append(weakref.ref(batch))
+            total = total + model(batch).mean().detach()
+        gc.collect()
+        assert sum(each() is not None for each in batches) < 25
+    assert alarms(trace) == []
+
+
+def test_an_inner_loop_hooks_only_the_nodes_that_each_gradient_needs(monkeypatch):
+    sizes, start = [], Watch.start
+    monkeypatch.setattr(
+        Watch, "start", lambda x, *y: [sizes.append(len(x._pass.nodes)), start(x, *y)]
+    )
+    weight = fast = torch.ones(4, requires_grad=True)
+    with al.trace() as trace:
+        for _ in range(30):
+            (gradient,) = torch.autograd.grad((fast**2).sum(), fast, create_graph=True)
+            fast = fast - 0.01 * gradient
+        fast.sum().backward()
+    assert max(sizes[5:30]) == max(sizes[:5])
+    stepper = trace.stepper()
+    stepper.run()
+    assert_identical(stepper.grad(weight), weight.grad)

@@ -202,8 +202,6 @@ class Updater:
     """Some call came after a backward call of its step."""
     copies: bool = False
     """By hand, it replaces the weights with values that are kept elsewhere, such as in float32."""
-    after: Pass | None = None
-    """The latest kept pass before its latest call."""
     groups: list[set[int]] = field(default_factory=list)
     rates: list[float | None] = field(default_factory=list)
     """By parameter group, the learning rate of the latest call, and then the largest of all."""

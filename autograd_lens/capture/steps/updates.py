@@ -111,7 +111,6 @@ class UpdateLog:
                 if gradient is not None and (tracked := log.gradients.track(tensor)):
                     held.append((tracked, gradient, is_moving))
         is_fed = self._take_gradients(update, [each[:2] for each in held], optimizer, is_first)
-        updater.after = log.recording.passes[-1] if log.recording.passes else None
         updater.follows_backward |= log.numbers.passes > 0
         updater.fed_calls += is_fed and is_first
         if is_first:
@@ -129,7 +128,9 @@ class UpdateLog:
         elif tracked.unapplied and self._log.is_examined:
             self._snapshot.add(tracked)  # Weight decay may come before the gradient's part.
 
-    def note_by_hand(self, tracked: Tracked, site: Site | None, is_whole: bool, copies: bool) -> None:
+    def note_by_hand(
+        self, tracked: Tracked, site: Site | None, is_whole: bool, copies: bool
+    ) -> None:
         """The user's code is about to write a weight with something that comes from a gradient."""
         log = self._log
         updater = self._by_line.get(line_of(site))
