@@ -114,11 +114,18 @@ class Node:
 
     @InterruptGuard()
     def check(self) -> Check:
-        """Compare the node with finite differences of its forward operation, in float64."""
+        """Compare the node with finite differences of its forward operation, in float64.
+
+        For a backward of your own, the result joins the trace's findings and verdict.
+        """
         from autograd_lens.backward.checking.check import check_node
 
         used = [slot for slot, each in enumerate(self._record.incoming) if each is not None]
-        return check_node(live_node_of(self), used)
+        live = live_node_of(self)
+        check = check_node(live, used)
+        if live.hand_written is not None:
+            state_of(self._trace).analysis.note_check(live, check)
+        return check
 
     @InterruptGuard()
     def jacobian(self, input: int | None = None, output: int = 0) -> Tensor:

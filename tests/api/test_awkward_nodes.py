@@ -157,8 +157,8 @@ def test_a_freed_dropout_is_not_drawn_anew():
     with al.trace() as t:
         dropped = F.dropout(torch._foreach_mul([x], 2.0)[0])
         dropped.sum().backward()
-    with pytest.raises(al.LensError, match="random numbers"):
-        t.node(dropped).call()
+    torch.rand(3)
+    assert torch.equal(2 * t.node(dropped).call()[0], x.grad)
 
 
 def test_a_result_that_would_be_cut_from_the_graph_is_refused():

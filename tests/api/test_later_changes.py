@@ -170,7 +170,7 @@ def test_an_inner_graph_on_the_context_can_be_walked_and_stays_for_the_user():
     with al.trace() as t:
         y = function(forward, lambda ctx, grad: torch.autograd.grad(ctx.y, ctx.x, grad))(x)
         loss = y.sum()
-    assert t.report().startswith("The gradient reaches 1 trainable tensor.")
+    assert t.report().startswith("Inconclusive. The gradient reaches 1 trainable tensor.")
     assert torch.equal(t.node(y).call()[0], x.cos())
     loss.backward()
     assert torch.equal(x.grad, x.cos())

@@ -31,10 +31,15 @@ def test_several_results_come_as_a_tuple():
     assert [each.tolist() for each in t.node(first).value] == [[0, 1], [2, 3]]
 
 
-def test_a_value_that_depends_on_a_lost_draw_or_an_untraced_call_is_refused():
-    x = torch.ones(2, 3, requires_grad=True)
+def test_an_inner_value_has_the_recorded_draw():
     with al.trace() as t:
-        F.gumbel_softmax(x).sum().backward()
-    for node in (t.node("AddBackward0"), al.explore((x + 1).sum()).node("AddBackward0")):
-        with pytest.raises(al.LensError, match="cannot compute it again"):
-            _ = node.value
+        sample = F.gumbel_softmax(torch.ones(2, 3, requires_grad=True))
+        sample.sum().backward()
+    torch.rand(3)
+    assert torch.equal(t.node("AddBackward0").value.softmax(1), sample)
+
+
+def test_a_value_from_outside_the_trace_is_refused():
+    t = al.explore((torch.ones(2, requires_grad=True) + 1).sum())
+    with pytest.raises(al.LensError, match="cannot compute it again"):
+        _ = t.node("AddBackward0").value

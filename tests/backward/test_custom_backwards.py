@@ -39,6 +39,17 @@ def test_the_users_library_operator_is_checked(factor, status):
     assert check_backward(backward, recording)[1].status == status
 
 
+@pytest.mark.parametrize(("factor", "status"), [(2, "passed"), (1, "failed")])
+def test_a_nodes_check_joins_the_verdict(factor, status):
+    x = normal(3)
+    with al.trace() as trace:
+        y = custom(torch.square, lambda g, x: factor * g * x)(x)
+        y.sum().backward()
+    assert trace.verdict.status == "inconclusive"
+    trace.node(y).check()
+    assert trace.verdict.status == status
+
+
 def test_torchs_own_functions_are_left_out():
     recording = recording_of(lambda x: checkpoint(torch.sin, x, use_reentrant=True), normal(4))
     assert custom_backwards(recording) == []
