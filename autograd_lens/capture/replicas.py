@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from autograd_lens.capture.steps.records import BackwardLine, Tracked, Update
 
 _MOST_TENSORS = 8192
-_UNFINISHED_REDUCTION = "Expected to have finished reduction in the prior iteration"
 
 
 @dataclass(slots=True)
@@ -139,8 +138,3 @@ class Replicas:
             return False
         self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
         return self.world_size > 1
-
-
-def is_unfinished_reduction(error: BaseException | None) -> bool:
-    """Whether DDP raised it, in the next forward pass, for a parameter without a gradient."""
-    return isinstance(error, RuntimeError) and _UNFINISHED_REDUCTION in str(error)

@@ -72,3 +72,14 @@ def test_a_trainers_model_and_one_that_nothing_holds():
     with al.trace() as unheld:
         nn.Sequential(layer())(torch.ones(2)).sum().backward()
     assert (leaves(held), leaves(unheld)) == (["critic.0.weight"], ["model.0.weight"])
+
+
+def test_a_functions_name_does_not_make_a_trace_incomplete():
+    class incomplete_gamma(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, grad: grad * 2)
+
+    with al.trace() as trace:
+        incomplete_gamma.apply(torch.ones(2, requires_grad=True)).sum().backward()
+    assert state_of(trace).graph.blind_spots == []
+    trace.assert_gradients_flow()

@@ -13,7 +13,7 @@ from torch._C._functorch import TransformType, get_interpreter_stack, peek_inter
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from autograd_lens.capture.forward.flow import Op, Value
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
 from autograd_lens.capture.forward.values import ValueTable
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.capture.wrappers import (
@@ -107,7 +107,12 @@ class Transforms:
 def link_transforms(recording: Recording) -> None:
     """Call once everything has its name."""
     for leaf in recording.leaves:
-        leaf.name = outer_value(leaf.first).label or leaf.name
+        given = outer_value(leaf.first)
+        leaf.name = given.label or leaf.name
+        if given is not leaf.first and (origin := _leaf_behind(given)) is not None:
+            leaf.name = origin.name or leaf.name
+            # The transform returns the gradient that was wanted of it, under the same name.
+            origin.named_by_user &= origin.reached
     _place_outer_nodes(recording.ops, recording.live.values())
 
 
@@ -119,6 +124,15 @@ def _place_outer_nodes(ops: list[Op], nodes: Iterable[LiveNode]) -> None:
         index = bisect_right(starts, node.sequence) - 1
         if node.op is None and index >= 0 and node.sequence < inside[index].last_sequence:
             node.op = inside[index]
+
+
+def _leaf_behind(value: Value) -> Leaf | None:
+    """The value's leaf, or the parameter that it is a ``detach()`` of."""
+    while value.leaf is None and (op := value.producer) and op.name in ("detach", "data"):
+        if not op.inputs:
+            return None
+        value = op.inputs[0]
+    return value.leaf
 
 
 def outer_value(value: Value) -> Value:
