@@ -20,6 +20,7 @@ from autograd_lens.jupyter.lens.inspection import inspect_node
 from autograd_lens.jupyter.lens.live import LivePlot
 from autograd_lens.jupyter.lens.names import TraceName
 from autograd_lens.jupyter.lens.ranks import RankChoices, rank_choices
+from autograd_lens.jupyter.lens.reruns import show_changes
 from autograd_lens.jupyter.lens.session import Session
 from autograd_lens.jupyter.stand_in import StandIn, graph_stand_in
 from autograd_lens.render.dot import to_dot
@@ -30,7 +31,9 @@ from autograd_lens.render.scenes import Scene, scene_of
 if TYPE_CHECKING:
     from autograd_lens.api.node import Node
     from autograd_lens.api.trace import Trace
+    from autograd_lens.graph.findings import Finding
     from autograd_lens.graph.records import Graph
+    from autograd_lens.graph.verdict import Verdict
 
 _MOST_SESSIONS = 8
 _MOST_COMPANIONS = 16
@@ -73,7 +76,7 @@ class LensWidget(ViewWidget):
         self._shell: Any = None
         self.trace_name = TraceName(trace, self.namespace)
         values = forward_values(trace, self.graph)
-        self._folding = Folding(self.graph, trace.findings, values=values)
+        self._folding = Folding(self.graph, self.conclusions()[0], values=values)
         self._sessions: dict[str, Session] = {}
         self._companions: dict[str, ViewWidget] = {}
         self._shown_by: str | None = None
@@ -109,9 +112,13 @@ class LensWidget(ViewWidget):
         shell = get_ipython()
         return shell.user_ns if shell else {}
 
+    def conclusions(self) -> tuple[list[Finding], Verdict]:
+        """What the lens shows above the graph. That of a comparison has its own."""
+        return self.trace.findings, self.trace.verdict
+
     def follow_trace(self, _result: object = None) -> None:
         """Tell the views if a check has changed the findings or the verdict, here or in a cell."""
-        if (self.trace.findings, self.trace.verdict) == self._known:
+        if self.conclusions() == self._known:
             return
         self._read_findings()
         self._folding = self._folding.redrawn(findings=self.trace.findings)
@@ -124,7 +131,7 @@ class LensWidget(ViewWidget):
         self._progress = (50 * done // max(total, 1), 50)
 
     def _read_findings(self) -> None:
-        self._known = findings, verdict = self.trace.findings, self.trace.verdict
+        self._known = findings, verdict = self.conclusions()
         self.overview = overview(self.graph, findings, verdict)
         self.findings = findings[: len(self.overview.findings)]
 
@@ -211,6 +218,8 @@ def show(trace: Trace, *, quiz: bool = False) -> LensWidget | None:
     LivePlot.make_way()
     cells.release_on_rerun(widget.close)
     widget.trace_name.follow_cell()
+    if not quiz:
+        show_changes(trace)
     widget._ipython_display_()
     return widget
 

@@ -1,6 +1,8 @@
 /** The lens in a notebook. */
+import type { ComparisonOpening } from "../generated/lens.comparison";
 import { nodeViewTabs } from "../node-views";
 import type { ViewContext } from "../shared/context";
+import { mountComparison } from "./comparison";
 import { Lens } from "./lens";
 import { renderLivePlot } from "./live-plot";
 import { mountLens } from "./shell";
@@ -29,5 +31,8 @@ export function render(context: ViewContext): void {
   context.onChange("quiz", () => lens.quiz.switch(quiz()));
   context.onChange("_opening", () => void lens.revise());
   context.onChange("_progress", () => lens.emit("progress", context.get("_progress")));
-  mountLens(lens, [...nodeViewTabs, explorerTab(lens, "Kernel"), explorerTab(lens, "Field")]);
+  const tabs = [...nodeViewTabs, explorerTab(lens, "Kernel"), explorerTab(lens, "Field")];
+  const comparison = context.get<ComparisonOpening | undefined>("_comparison");
+  if (comparison) mountComparison(lens, comparison, tabs);
+  else mountLens(lens, tabs);
 }
