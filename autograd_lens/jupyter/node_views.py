@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from autograd_lens.api.node import live_node_of
-from autograd_lens.api.state import state_of
 from autograd_lens.backward.calling import jacobian
 from autograd_lens.backward.checking.differences import Verdict
 from autograd_lens.backward.checking.records import Status
@@ -126,7 +125,6 @@ def code(lens: LensWidget, node: int) -> CodeView:
 def check(lens: LensWidget, node: int) -> CheckView:
     target = lens.node(node)
     result = target.check()
-    state_of(lens.trace).analysis.note_check(live_node_of(target), result)
     lens.follow_trace()
     inputs = [
         CheckedInput(
