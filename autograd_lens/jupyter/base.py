@@ -82,6 +82,8 @@ class ViewWidget(PortableWidget):
         return [os.path.realpath(os.path.expanduser(path)) for path in paths]
 
     def _repr_mimebundle_(self, **_options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        if cells.in_marimo():  # It keeps no stand-in.
+            return super()._repr_mimebundle_() or ({}, {})
         stand_in = self.stand_in()
         static = {"text/plain": stand_in.plain_text(), "text/html": stand_in.html()}
         if self.comm is None or (live := super()._repr_mimebundle_()) is None:

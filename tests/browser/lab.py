@@ -171,9 +171,10 @@ def pytest_runtest_call(item):
         return (yield)
     except Exception as error:
         for index, page in enumerate(list(_open_pages)):
-            error.add_note("\n".join(page.problems)[:4000])
+            error.add_note("\n".join(page.problems)[:2000])
             with contextlib.suppress(Exception):
                 page.screenshot(f"failed-{item.originalname}-{index}")
+            page.problems.clear()
         raise
 
 

@@ -62,6 +62,21 @@ def test_the_command_traces_one_cell_and_does_not_edit_it(lab, start):
     expect(lab.run("print(y.exp().grad_fn.name())")).to_have_text("ExpBackward0")
 
 
+def test_on_a_busy_kernel_the_command_queues_once_and_in_its_turn(lab, server):
+    lab.run("import os, time, torch\norder = []")
+    lab.run("while not os.path.exists('go'): time.sleep(0.05)", wait=False)
+    cell = lab.add("order.append('traced')\ny = torch.ones(2, requires_grad=True).tanh()")
+    from_toolbar(lab, cell)
+    expect(cell.locator(".jp-InputPrompt")).to_have_text("[*]:")
+    from_toolbar(lab, cell)
+    later = lab.run("order.append('later')\nprint(order)", wait=False)
+    (server.root / "go").touch()
+    expect(later).to_have_text("['traced', 'later']")
+    expect(node(cell, "TanhBackward0")).to_be_attached()
+    lab.run("import ipywidgets; ipywidgets.Widget.close_all()")
+    expect(cell).to_contain_text("Trace the cell again with the lens button")
+
+
 def test_a_kernel_without_the_package_is_told_how_to_install_it(lab, browser, server):
     folder = server.home / "data" / "kernels" / "bare"
     folder.mkdir(parents=True)
@@ -77,6 +92,8 @@ def test_a_kernel_without_the_package_is_told_how_to_install_it(lab, browser, se
     expect(dialog).to_contain_text("%pip install")
     bare.screenshot("extension-not-installed")
     assert bare.evaluate("'ran' in globals()") is False
+    dialog.get_by_role("button").click()
+    expect(bare.run("print('the next cell runs')")).to_have_text("the next cell runs")
     bare.check()
     bare.close()
 
@@ -139,9 +156,60 @@ def test_a_location_in_a_file_opens_the_file(lab, server):
     lab.command("application:close")
 
 
+def test_a_location_leads_to_the_cell_that_ran_it_among_cells_with_the_same_line(lab):
+    definition = "def bad(w):\n    return w.sqrt()"
+    lab.run(f"{SET_UP}\n{definition}")
+    lab.run(f"# the one in use\n{definition}")
+    lens = lab.run("%autograd_lens bad(torch.zeros(2, requires_grad=True)).sum().backward()")
+    lab.page.evaluate("panel.content.activeCellIndex = 2")
+    lab.command("notebook:run-cell")
+    lens.get_by_role("region", name="Finding").get_by_role("button", name="line 3").first.click()
+    expect(lab.cell(2).locator(".cm-focused")).to_be_visible()
+
+
+def test_files_behind_a_link_outside_the_folder_or_opened_later(lab, browser, server):
+    source = "def bad(w):\n    return w.sqrt()\n"
+    for name in ("linked", "outside"):
+        (server.home / name).mkdir()
+        (server.home / name / f"{name}.py").write_text(source)
+    (server.root / "link").symlink_to(server.home / "linked")
+    lab = Notebook(browser, server, "link/notebook.ipynb")
+    lab.run(f"{SET_UP}, linked, sys\nsys.path.append('../outside')\nimport outside")
+    call = "%autograd_lens {}.bad(torch.zeros(2, requires_grad=True)).sum().backward()"
+
+    lens = lab.run(call.format("outside"))
+    lens.get_by_role("region", name="Finding").get_by_role("button", name="outside").first.click()
+    expect(lab.page.get_by_text("Jupyter's folder does not hold")).to_be_visible()
+    expect(lens).not_to_contain_text("no longer there")
+
+    lens = lab.run(call.format("linked"))
+    expect(node(lens, "SqrtBackward0")).to_be_attached()
+    lab.command("docmanager:open", path="link/linked.py")
+    expect(lab.page.locator(".jp-FileEditor .al-mark")).to_have_text("return w.sqrt()")
+    lab.command("application:close")
+    lens.get_by_role("region", name="Finding").get_by_role("button", name="linked.py").first.click()
+    expect(lab.page.locator(".jp-FileEditor .cm-focused")).to_be_visible()
+    lab.check()
+    lab.close()
+
+
+def test_a_node_and_its_expression_light_each_other(lab):
+    lab.run(f"{SET_UP}\nw = torch.ones(2, requires_grad=True)")
+    lens = lab.run("%%autograd_lens\nloss = (len('🙂') * w.exp() + w.tanh() + w.exp()).sum()")
+    editor = lab.page.locator(".jp-Cell").last.locator(".cm-content")
+    node(lens, "TanhBackward0").hover()
+    expect(editor.locator(".al-expression")).to_have_text("w.tanh()")
+    lab.screenshot("extension-expression")
+    editor.get_by_text("sum", exact=True).hover()
+    expect(node(lens, "SumBackward0")).to_have_class(re.compile("al-lit"))
+    editor.get_by_text("tanh", exact=True).hover()
+    expect(node(lens, "TanhBackward0")).to_have_class(re.compile("al-lit"))
+    expect(lens.locator(".al-lit")).to_have_count(1)
+
+
 def test_the_launcher_opens_a_copy_of_the_lessons_and_keeps_the_readers_work(lab, server):
-    def open_lessons():
-        lab.command("launcher:create", cwd="")
+    def open_lessons(folder=""):
+        lab.command("launcher:create", cwd=folder)
         lab.page.locator(".jp-LauncherCard", has_text="Autograd Lens Lessons").click()
         expect(lab.page.get_by_role("tab", name="01-tour.ipynb")).to_be_visible()
         lab.page.wait_for_function(
@@ -155,5 +223,6 @@ def test_the_launcher_opens_a_copy_of_the_lessons_and_keeps_the_readers_work(lab
     assert [copy.read_text() for copy in copies] == [lesson.read_text() for lesson in originals]
     answered = copies[0].read_text().replace("torch", "mine")
     copies[0].write_text(answered)
-    open_lessons()
+    open_lessons("autograd-lens-lessons")
     assert copies[0].read_text() == answered
+    assert not (copies[0].parent / "autograd-lens-lessons").exists()

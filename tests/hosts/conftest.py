@@ -62,6 +62,7 @@ def playwright():
         yield playwright
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def browser(playwright):
-    return launch_chromium(playwright)
+    with launch_chromium(playwright) as browser:
+        yield browser
