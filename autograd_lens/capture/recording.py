@@ -44,18 +44,6 @@ class GradRead:
     retains_grad: bool
 
 
-@dataclass(slots=True)
-class OptimizerStep:
-    """A line that calls one optimizer's ``step``."""
-
-    site: Site
-    held: set[int]
-    """The ids of the optimizer's tensors."""
-    after: Pass | None = None
-    is_fed: bool = False
-    """Some call found a gradient other than zero."""
-
-
 class Recording:
     def __init__(self, options: Options | None = None) -> None:
         self.options = options or Options()
@@ -125,17 +113,6 @@ class Recording:
                 if value.grad_fn is not None:
                     self._functions[value.grad_fn] = op
 
-    @property
-    def optimizer_steps(self) -> dict[tuple[object, ...], OptimizerStep]:
-        after = {True: self.passes[-1] if self.passes else None, False: None}
-        return {
-            (each, site): OptimizerStep(
-                site, each.held, after[each.follows_backward], each.fed_calls > 0
-            )
-            for each in self.optimizers
-            for site in each.stepped_at
-        }
-
     def note_optimizer(self, name: str, optimizer: Optimizer) -> None:
         """A variable holds it. The first to do so names it."""
         held = {id(each) for group in optimizer.param_groups for each in group["params"]}
@@ -169,11 +146,6 @@ class Recording:
             self.blind_spots.append(spot)
             if spot.kind != "untraced-forward":  # Whoever explores a tensor knows that.
                 self.note(f"{spot.reason} {spot.remedy}".strip())
-
-    @property
-    def has_blind_spots(self) -> bool:
-        """Whether some operations ran where the recorder could not see them."""
-        return any(each.kind != "unreadable" for each in self.blind_spots)
 
     def attach(self, new: Pass, roots: list[Any], seeds: list[Any], oldest: int = 0) -> None:
         """Give a pass the graph below ``roots``, which are tensors or gradient edges.

@@ -144,7 +144,7 @@ class BackwardCall:
 
     def _values(self, things: list[Any]) -> list[Value]:
         table = self._recording.values
-        return [table.current(each) for each in things if isinstance(each, Tensor)]
+        return [table.current(tracked_layer(each)) for each in things if isinstance(each, Tensor)]
 
 
 def _has_node(root: Any) -> bool:

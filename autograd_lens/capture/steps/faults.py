@@ -24,7 +24,7 @@ from autograd_lens.graph.steps import Fault
 if TYPE_CHECKING:
     from autograd_lens.capture.steps.log import StepLog
 
-_LOST = "lost gradient"
+_LOST: Fault = "lost gradient"
 
 
 class Faults:

@@ -77,7 +77,7 @@ class GradientLog:
             for each in self.tracked.values():
                 self.locate(each)
         weights, gradients = [], []
-        for each in self._by_memory.get(id(tensor)) or self._by_memory.get(_memory(tensor), ()):
+        for each in self._by_memory.get(id(tensor)) or self._by_memory.get(_memory(tensor)) or ():
             weight = each.tensor
             if weight is not None and _overlaps(weight.grad if weight.is_leaf else None, tensor):
                 gradients.append(each)
@@ -225,7 +225,9 @@ class GradientLog:
                 incident.numbers.setdefault("scale", latest.scale)
                 incident.add(tracked, update)
             for backward in tracked.unapplied:
-                if backward.line is not latest.line and _only_passed_through(backward, tracked):
+                if backward.line is not latest.line and _only_passed_through(
+                    backward, tracked, update
+                ):
                     sites = latest.line.site, backward.line.site, site
                     self._incidents.at("leftover gradient", step, *sites).add(tracked, update)
                 backward.applied_by.setdefault(update.updater, []).append(tracked)
@@ -257,17 +259,19 @@ def _mark_used(tracked: Tracked) -> None:
         clip.is_effective = True
 
 
-def _only_passed_through(backward: Backward, tracked: Tracked) -> bool:
+def _only_passed_through(backward: Backward, tracked: Tracked, update: Update) -> bool:
     """Whether the pass has trained other tensors, and crossed this one on its way to them.
 
     A generator's loss crosses the discriminator in this way. A trunk that two heads share lies
     behind them instead, and is meant to collect both gradients.
     """
     order = backward.line.first_uses
-    if not backward.applied_by or tracked.updater in backward.applied_by or tracked not in order:
+    others = [
+        each for updater, each in backward.applied_by.items() if updater is not update.updater
+    ]
+    if not others or tracked not in order:
         return False
-    trained = (order.get(each) for tensors in backward.applied_by.values() for each in tensors[:1])
-    return all(position is not None and position < order[tracked] for position in trained)
+    return all(order.get(tensors[0], math.inf) < order[tracked] for tensors in others)
 
 
 def _memory(tensor: Tensor) -> int:

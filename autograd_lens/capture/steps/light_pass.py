@@ -102,8 +102,8 @@ class LightPass:
         return {node: Kept.measured(numbers[id(node.variable)]) for node in leaves}
 
     def _walk(self) -> None:
-        waiting = [root.grad_fn for root in self._roots]
-        seen = {None, *waiting}
+        waiting: list[Any] = [root.grad_fn for root in self._roots]
+        seen: set[Any] = {None, *waiting}
         waiting = list(seen - {None})
         nodes = self._nodes
         while waiting:

@@ -24,7 +24,9 @@ def comes_from_gradient(values: list[Value], first_op: int, step: int) -> bool:
 
 
 def depends_on(values: list[Value], memory: Memory) -> bool:
-    return any(value.memory is memory for value in _ancestors(values))
+    """Whether the values were computed from what ``memory`` holds now."""
+    found = _ancestors(values)
+    return any(value.memory is memory and value.seen_write is memory.write for value in found)
 
 
 def memories_read(ops: list[Op], first_op: int) -> Iterator[Memory]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -350,7 +350,8 @@ class StepLog:
         recording = self.recording
         self.history.take_back(first, self.numbers)
         self.faults.renumber(first)
-        for each in (*recording.ops, *recording.passes, *self.incidents.values()):
+        numbered: list[Any] = [*recording.ops, *recording.passes]
+        for each in (*numbered, *self.incidents.values()):
             each.step = min(each.step, first)
         recording.steps[:] = [replace(x, step=min(x.step, first)) for x in recording.steps]
         recording.kept_steps = {min(each, first) for each in recording.kept_steps}

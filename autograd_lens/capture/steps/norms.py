@@ -41,7 +41,9 @@ class Measurements:
                 parts = [self._started[position] for position in positions]
                 table = torch.stack([as_tensor(each, device).to(device) for each in parts if each])
                 for position, row in zip(positions, table.tolist(), strict=True):
-                    fetched[position] = (int(row[0]), *row[1:5], *map(int, row[5:]))
+                    count, low, high, mean, norm, zeros, nans, infs = row
+                    counts = int(zeros), int(nans), int(infs)
+                    fetched[position] = (int(count), low, high, mean, norm, *counts)
             self._numbers = [
                 None if each is None else fetched.get(position) or each.result()
                 for position, each in enumerate(self._started)

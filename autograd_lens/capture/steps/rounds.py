@@ -85,7 +85,8 @@ class Rounds:
         return self._loop is not None
 
     def locate(self, frame: FrameType | None) -> Where:
-        frames, key = [], []
+        frames = []
+        key: list[int] = []
         while frame is not None:
             code = frame.f_code
             if not code.co_filename.startswith(_HIDDEN_FOLDERS):

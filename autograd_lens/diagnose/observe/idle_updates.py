@@ -1,0 +1,183 @@
+"""Weights have a gradient and do not move: no step, an empty step, no rate, or rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from autograd_lens.capture.forward.flow import Op, version_of
+from autograd_lens.capture.steps import lineage
+from autograd_lens.capture.steps.log import StepLog
+from autograd_lens.capture.steps.records import Tracked, Updater
+from autograd_lens.capture.steps.updates import rates_of
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.observation import Observation, Phrase
+from autograd_lens.diagnose.observe.gradient_handling import Lines, update_fault
+from autograd_lens.operators import has
+
+
+class NeverSteps(NamedTuple):
+    tensors: list[Tracked]
+
+
+class ZeroRate(NamedTuple):
+    updater: Updater
+    has_risen: bool
+    """The optimizer's rate is above zero now, so its next step would move."""
+    is_one_group: bool = False
+
+
+class Rounded(NamedTuple):
+    updater: Updater
+    dtype: torch.dtype
+    share: float
+    """The largest share of the elements that any update changed."""
+
+
+class SomeTensors(NamedTuple):
+    """The optimizer works, but not for these tensors, which may be how they are frozen."""
+
+    updates: int
+
+
+def observe(facts: Facts) -> Iterator[Observation]:
+    recording, log = facts.recording, facts.recording.step_log
+    if log is None:
+        return
+    moved = [x for x in log.gradients.tracked.values() if x.leaf.moved and x.tensor is not None]
+    for updater in recording.optimizers:
+        held = [each for each in moved if id(each.tensor) in updater.held]
+        if not updater.calls:
+            yield from _never_steps(log, updater, held)
+        elif not updater.fed_calls:
+            yield from _finds_nothing(facts, log, updater, held)
+        else:
+            yield from _zero_rate(updater, held)
+            yield from _always_cleared(updater, held)
+    for updater in (*recording.optimizers, *log.updates.by_hand):
+        yield from _rounded(updater, [each for each in moved if each.updater is updater])
+    yield from _unassigned(facts, log, [each for each in moved if _is_untouched(each)])
+
+
+def _is_untouched(tracked: Tracked) -> bool:
+    """An update inside a hook or inside compiled code shows only in the version."""
+    tensor = tracked.tensor
+    is_written = tensor is None or version_of(tensor) != tracked.first_version
+    return not (tracked.leaf.was_updated or is_written)
+
+
+def _backward_lines(log: StepLog, tracked: Tracked) -> Lines:
+    lines = [each for each in log.lines.values() if tracked in each.first_uses]
+    return [(each.site, "backward") for each in lines[:2]]
+
+
+def _steps(updater: Updater) -> Lines:
+    return [(site, "steps here") for site in updater.stepped_at[:2]]
+
+
+def _never_steps(log: StepLog, updater: Updater, held: list[Tracked]) -> Iterator[Observation]:
+    idle = [each for each in held if _is_untouched(each)]
+    # A GradScaler skips the step for as long as the gradients overflow.
+    if idle and not any(line.overflows for line in log.lines.values()):
+        backward = _backward_lines(log, idle[0])
+        lines = (updater.built_at, "built here"), *backward, (idle[0].cleared_at, "cleared here")
+        cause = Phrase("update.never_steps", optimizer=updater.name)
+        evidence = Phrase("update.unchanged", count=max(each.steps for each in idle))
+        yield update_fault(12, cause, lines, idle, evidence, None, NeverSteps(idle))
+
+
+def _finds_nothing(
+    facts: Facts, log: StepLog, updater: Updater, held: list[Tracked]
+) -> Iterator[Observation]:
+    if facts.recording.error is not None:
+        return
+    evidence = Phrase("update.empty_calls", count=updater.calls, optimizer=updater.name)
+    steps, step = _steps(updater), updater.first_step
+    held = [each for each in held if each.steps and not each.was_applied]
+    if not log.lines:
+        leaves = [x for x in facts.recording.leaves if x.moved and id(x.tensor) in updater.held]
+        found = update_fault(11, Phrase("update.no_backward"), steps, [], evidence, step)
+        found.leaves = leaves
+        yield from [found] if leaves else []
+    elif held and not updater.follows_backward:
+        lines = *steps, *_backward_lines(log, held[0]), (held[0].cleared_at, "cleared here")
+        yield update_fault(11, Phrase("update.before_backward"), lines, held, evidence, step)
+    elif cleared := [each for each in held if each.cleared_at is not None]:
+        lines = (cleared[0].cleared_at, "cleared here"), *steps, *_backward_lines(log, cleared[0])
+        yield update_fault(11, Phrase("update.cleared_first"), lines, cleared, evidence, step)
+
+
+def _always_cleared(updater: Updater, held: list[Tracked]) -> Iterator[Observation]:
+    if cleared := [x for x in held if x.cleared_at is not None and not x.was_applied]:
+        lines = (cleared[0].cleared_at, "cleared here"), *_steps(updater)
+        evidence = Phrase("update.never_given", count=updater.calls, optimizer=updater.name)
+        cause, subject = Phrase("update.some_cleared"), SomeTensors(updater.calls)
+        yield update_fault(1, cause, lines, cleared, evidence, None, subject)
+
+
+def _zero_rate(updater: Updater, held: list[Tracked]) -> Iterator[Observation]:
+    optimizer, peak = updater.optimizer(), max(each or 0.0 for each in [0.0, *updater.peak_rates])
+    now = updater.rates if optimizer is None else rates_of(optimizer)
+    built = (updater.scheduler_built_at, "scheduled here"), (updater.built_at, "built here")
+    moves = (updater.scheduler_stepped_at, "the scheduler steps here")
+    counts = {"optimizer": updater.name, "count": updater.idle_calls, "total": updater.calls}
+    if held and updater.idle_calls:
+        if peak:
+            cause = Phrase("update.rate_falls", peak=peak, step=updater.idle_since, **counts)
+            lines = moves, built[0], *_steps(updater), built[1]
+        else:
+            is_stuck = updater.scheduler_built_at and not updater.scheduler_stepped_at
+            cause = Phrase("update.unscheduled" if is_stuck else "update.zero_rate", **counts)
+            first, second = built if updater.scheduler_built_at else built[::-1]
+            lines = first, *_steps(updater), moves, second
+        last = max(each or 0.0 for each in updater.rates)
+        subject = ZeroRate(updater, any(each is None or each > last for each in now))
+        evidence = Phrase("update.idle_calls", rate=last, **counts)
+        yield update_fault(12, cause, lines, held, evidence, updater.idle_since, subject)
+        return
+    for group, highest, rate in zip(updater.groups, updater.peak_rates, now, strict=False):
+        members = [each for each in held if id(each.tensor) in group] if highest == 0 else []
+        if members:
+            cause = Phrase("update.zero_group", **counts)
+            evidence = Phrase("update.idle_calls", rate=0.0, **counts | {"count": updater.calls})
+            subject = ZeroRate(updater, rate != 0, is_one_group=True)
+            yield update_fault(
+                3, cause, (built[1], *_steps(updater)), members, evidence, None, subject
+            )
+
+
+def _rounded(updater: Updater, tensors: list[Tracked]) -> Iterator[Observation]:
+    for dtype, share in updater.changed_shares.items():
+        own = [
+            each for each in tensors if each.leaf.latest.dtype is dtype and each.measured_updates
+        ]
+        lines = *_steps(updater), (updater.built_at, "built here")
+        key = "update.rounded_low" if torch.finfo(dtype).bits < 32 else "update.rounded"
+        evidence = Phrase("update.changed_share", percent=100 * share, dtype=dtype)
+        subject = Rounded(updater, dtype, share)
+        if own:
+            yield update_fault(3, Phrase(key, dtype=dtype), lines, own, evidence, None, subject)
+        if stuck := [each for each in own if not each.has_changed]:
+            count = min(each.measured_updates for each in stuck)
+            evidence = Phrase("update.no_change", count=count)
+            cause, partly = Phrase(key, dtype=dtype), SomeTensors(count)
+            yield update_fault(0, cause, lines, stuck, evidence, None, partly)
+
+
+def _unassigned(facts: Facts, log: StepLog, untouched: list[Tracked]) -> Iterator[Observation]:
+    """``for p in weights: p = p - rate * p.grad`` gives only the loop's variable a new value."""
+    by_memory = {each.leaf.latest.memory: each for each in untouched if each.steps > 1}
+    results: dict[object, tuple[Op, list[Tracked]]] = {}
+    for op in facts.recording.ops if by_memory else ():
+        tracked = by_memory.get(op.sources[0].memory) if len(op.sources) > 1 else None
+        if tracked is None or op.written or not has(op, "adds") or len(op.outputs) != 1:
+            continue
+        is_step = lineage.comes_from_gradient(op.sources[1:], 0, op.step)
+        if is_step and not facts.flow.users.get(op.outputs[0]):
+            results.setdefault(op.location, (op, []))[1].append(tracked)
+    for op, tensors in results.values():
+        evidence = Phrase("update.unchanged", count=max(each.steps for each in tensors))
+        lines = (op.site, "computed here"), *_backward_lines(log, tensors[0])
+        yield update_fault(12, Phrase("update.unassigned"), lines, set(tensors), evidence, None)

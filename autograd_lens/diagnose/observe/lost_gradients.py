@@ -1,0 +1,50 @@
+"""A tensor got a gradient in every step, and from some step on gets none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autograd_lens.capture.forward.flow import Leaf, Op, Value
+from autograd_lens.capture.steps.records import Absence
+from autograd_lens.diagnose.facts import Facts
+from autograd_lens.diagnose.observation import Observation, Phrase, Stage
+from autograd_lens.diagnose.places import loss_place, place
+
+
+def observe(facts: Facts) -> Iterator[Observation]:
+    log = facts.recording.step_log
+    for line in log.lines.values() if log else ():
+        groups: dict[tuple[int, bool, bool], tuple[Absence, list[Leaf]]] = {}
+        for tracked, absence in line.absent.items():
+            key = absence.step, absence.is_zero, absence.is_used
+            groups.setdefault(key, (absence, []))[1].append(tracked.leaf)
+        for absence, leaves in groups.values():
+            how = "zero" if absence.is_zero else "cut" if absence.is_used else "unused"
+            kept = absence.kept if absence.kept in facts.recording.passes else None
+            ops = [op for op in facts.recording.ops if op.step == absence.step]
+            use, cut = _use_and_cut(ops, leaves)
+            places = [*facts.at(cut, "cut here")[:1], *facts.at(use, "used here")[:1]]
+            places.append(loss_place(kept) if kept else None)
+            places.append(place(line.site.location if line.site else None, "backward"))
+            cause = Phrase(f"spike.lost_{how}", step=absence.step)
+            evidence = [Phrase("spike.lost_since", count=absence.passes)]
+            found = Observation(Stage.UNUSED, "unused", cause, places, leaves, evidence)
+            found.kind = (
+                "zero-gradient" if absence.is_zero else "cut" if absence.is_used else "unused"
+            )
+            found.step, found.subject, found.rank = absence.step, absence, (-9,)
+            yield found
+
+
+def _use_and_cut(ops: list[Op], leaves: list[Leaf]) -> tuple[Op | None, Op | None]:
+    """The first call that reads the leaves, and the first whose result has lost their graph."""
+    lost, use = set(leaves), None
+    derived: set[Value] = set()
+    for op in ops:
+        if not op.written and any(x in derived or x.leaf in lost for x in op.sources):
+            use = use or op
+            results = [each for each in op.outputs if each.is_float]
+            if results and not any(each.requires_grad for each in results):
+                return use, op
+            derived.update(results)
+    return use, None

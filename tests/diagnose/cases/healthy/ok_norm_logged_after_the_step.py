@@ -1,0 +1,15 @@
+"""An infinite bound only measures the gradient."""
+# expect: healthy
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+x, y = torch.randn(16, 4), torch.randn(16, 1)
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+for step in range(3):
+    opt.zero_grad()
+    F.mse_loss(net(x), y).backward()
+    opt.step()
+    norm = nn.utils.clip_grad_norm_(net.parameters(), float("inf"))

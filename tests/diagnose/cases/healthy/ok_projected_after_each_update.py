@@ -1,0 +1,16 @@
+"""Weights are clamped and normalised after the step."""
+# expect: healthy
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+x, y = torch.randn(16, 4), torch.randn(16, 1)
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+for step in range(4):
+    opt.zero_grad()
+    F.mse_loss(net(x), y).backward()
+    opt.step()
+    net[0].weight.data = F.normalize(net[0].weight.data)
+    net[2].weight.data.clamp_(-0.2, 0.2)

@@ -1,0 +1,18 @@
+"""Clipping bounds the update of a batch with one huge target."""
+# expect: healthy
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+x, y = torch.randn(16, 4), torch.randn(16, 1)
+opt = torch.optim.Adam(net.parameters())
+for step in range(14):
+    target = y.clone()
+    if step == 9:
+        target[11] = 1e5
+    opt.zero_grad()
+    F.mse_loss(net(x), target).backward()
+    nn.utils.clip_grad_norm_(net.parameters(), 0.1)
+    opt.step()

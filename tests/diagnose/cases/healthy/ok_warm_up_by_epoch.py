@@ -1,0 +1,16 @@
+"""The whole first epoch has a rate of zero."""
+# expect: healthy
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+x, y = torch.randn(16, 4), torch.randn(16, 1)
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+schedule = torch.optim.lr_scheduler.LambdaLR(opt, lambda k: min(k / 4, 1))
+for step in range(3):
+    opt.zero_grad()
+    F.mse_loss(net(x), y).backward()
+    opt.step()
+schedule.step()

@@ -1,0 +1,19 @@
+"""A schedule for three epochs is stepped after each batch."""
+# expect: update
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+x, y = torch.randn(16, 4), torch.randn(16, 1)
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+schedule = torch.optim.lr_scheduler.LinearLR(opt, 1.0, 0.0, total_iters=3)
+for step in range(12):
+    opt.zero_grad()
+    F.mse_loss(net(x), y).backward()
+    opt.step()
+    schedule.step()  # <- cause
+
+# reason: falls from 0.05
+# fix: ('length of the run', '=3', '=12')
