@@ -108,7 +108,7 @@ gpu:
 
 bench: setup browser
 	$(PY) -m pip install --quiet $(call extra,bench)
-	for benchmark in ops tracing explorers; do $(PY) benchmarks/$$benchmark.py || exit; done
+	for name in ops tracing stepping comparing explorers; do $(PY) benchmarks/$$name.py || exit; done
 
 screenshots: setup browser
 	$(PY) -m scripts.screenshots

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from autograd_lens.api.comparison import dataflow_to_save
+from autograd_lens.api.comparison_state import dataflow_to_save
 from autograd_lens.api.state import state_of
 from autograd_lens.errors import ArgumentError, LensError
 from autograd_lens.graph.storage import (

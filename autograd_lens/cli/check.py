@@ -23,6 +23,7 @@ from autograd_lens.capture.options import Options
 from autograd_lens.cli.process import Termination, flush, output_to_stderr
 from autograd_lens.cli.torchrun import Rank
 from autograd_lens.errors import ArgumentError, UnavailableError
+from autograd_lens.graph.verdict import passes_strictly
 
 REPORT_VERSION = 1
 
@@ -100,7 +101,7 @@ def _examine(
             stack.enter_context(output_to_stderr())
         # The analysis may run the program's own backward code, which may print.
         trace, interrupt = run_script(program, options)
-        if asked.verify:
+        if asked.verify or asked.strict:
             trace.verify()
         outcome = _judge(trace, asked.strict)
         if rank is not None:
@@ -137,12 +138,9 @@ def _join(own: Outcome, rank: Rank, target: Path | None) -> Outcome:
 
 
 def _judge(trace: Trace, strict: bool) -> Outcome:
-    if strict:
-        trace.verify()
-        if trace.verdict.status != "passed":
-            return Outcome(trace, trace.report(), 1)
-        if all(each.kind == "lens" for each in state_of(trace).graph.passes):
-            return Outcome(trace, f"{trace.report()}\n\nThe code never called backward().", 1)
+    if strict and not passes_strictly(state_of(trace).graph, trace.verdict):
+        why = "\n\nThe code never called backward()." * (trace.verdict.status == "passed")
+        return Outcome(trace, trace.report() + why, 1)
     alarms = any(each.severity != "note" for each in trace.findings)
     return Outcome(trace, trace.report(), int(trace.error is not None or alarms))
 

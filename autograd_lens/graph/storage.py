@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from autograd_lens.errors import ArgumentError
+from autograd_lens.graph import storage_version_1
 from autograd_lens.graph.dataflow import Dataflow, is_consistent
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.json_values import to_json
 from autograd_lens.graph.records import Graph, Location, NodeRecord, Scope
 from autograd_lens.graph.storage_fields import FieldError, read_integer, reader
-from autograd_lens.graph.verdict import Verdict, VerdictCheck
+from autograd_lens.graph.verdict import Verdict
 
 FORMAT = "autograd-lens"
 VERSION = 2
@@ -123,22 +123,8 @@ def loads(contents: bytes, name: str) -> StoredTrace:
     except FieldError as error:
         raise damaged(name, str(error)) from None
     if is_version_1:
-        trace.verdict = _verdict_without_checks(trace)
+        trace.verdict = storage_version_1.upgrade(trace.graph, trace.findings)
     return trace
-
-
-def _verdict_without_checks(trace: StoredTrace) -> Verdict:
-    """A version 1 file says what was found, but not what was looked at. So it cannot pass."""
-    unknown = "The release that saved this file did not record what it checked."
-    checks = [VerdictCheck("saved checks", "inconclusive", f"{unknown} Trace the code again.")]
-    counts = Counter(finding.severity for finding in trace.findings if finding.severity != "note")
-    found = " and ".join(f"{n} {severity}{'s' * (n > 1)}" for severity, n in sorted(counts.items()))
-    if not found and not trace.graph.error:
-        return Verdict("inconclusive", f"No problem was found. {unknown}", checks)
-    headline = f"Found {found}." if found else "The traced code raised an error."
-    return Verdict(
-        "failed", headline, [VerdictCheck("saved findings", "failed", headline), *checks]
-    )
 
 
 def damaged(name: str, problem: str) -> ArgumentError:

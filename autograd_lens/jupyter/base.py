@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import os
 from typing import Any, ClassVar
 from weakref import WeakSet
@@ -44,6 +45,8 @@ class ViewWidget(PortableWidget):
 
     def __init__(self, **traits: Any) -> None:
         self._unwatched = cells.runs_unwatched()
+        # marimo lets a request make another widget only in the context of a cell.
+        self._cell_context = contextvars.copy_context() if cells.in_marimo() else None
         self._esm = read_bundle("loader")
         bundles = () if self._unwatched else (self.bundle, *self.libraries)
         super().__init__(
@@ -68,8 +71,12 @@ class ViewWidget(PortableWidget):
         raise NotImplementedError
 
     def _answer(self, _widget: object, message: object, _buffers: object) -> None:
-        if isinstance(message, dict) and "request" in message:
+        if not isinstance(message, dict) or "request" not in message:
+            return
+        if self._cell_context is None:
             between_cells(lambda: self.send(*answer(self, message)))
+        else:
+            self.send(*self._cell_context.run(answer, self, message))
 
     @request("view.bundle")
     def _send_bundle(self, name: str, lost: str) -> bytes:

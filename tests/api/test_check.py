@@ -88,6 +88,14 @@ def test_strict_accepts_only_what_passes(check, source, statuses):
     assert (check("train.py", source)[0], check("--strict train.py", source)[0]) == statuses
 
 
+def test_ignored_tensors_need_not_learn(check):
+    source = "import torch\nnet = torch.nn.ModuleDict({k: torch.nn.Linear(2, 1) for k in 'ab'})\n"
+    source += "x = torch.ones(2)\n(net.a(x) + net.b(x).detach()).sum().backward()\n"
+    source += "torch.optim.SGD(net.parameters()).step()\n"
+    assert check("train.py", source)[0] == 1
+    assert check("--ignore none --ignore *.b.* train.py", source)[0] == 0
+
+
 def test_steps_ends_the_run_and_save_keeps_it(check):
     source = "import os; os.mkdir('away'); os.chdir('away')\n" + LOOP.format(loss="loss")
     status, out, _ = check("--steps 3 --save t.json train.py", source)

@@ -23,15 +23,17 @@ def node(lens, name):
 
 
 def call_upsampling(notebook, lens):
-    """Clicks the node, calls it, and compares the numbers on screen with autograd's.
-
-    With no notebook to ask, this process works them out.
-    """
+    """Clicks the node, calls it, and compares the numbers on screen with autograd's."""
     node(lens, "UpsampleBicubic2DBackward0").click()
     lens.get_by_role("button", name="Call", exact=True).click()
     cells = lens.get_by_role("region", name="Call result").locator("td[data-kind]")
     expect(cells).to_have_count(6)
-    shown = [float(text.replace("−", "-")) for text in cells.all_inner_texts()]
+    check_gradient(notebook, cells.all_inner_texts())
+
+
+def check_gradient(notebook, texts):
+    """With no notebook to ask, this process works out the right numbers."""
+    shown = [float(text.replace("−", "-")) for text in texts]
     gradient = "torch.autograd.grad(loss, x, retain_graph=True)[0].flatten().tolist()"
     expected = notebook.evaluate(gradient) if notebook else _evaluate_here(gradient)
     assert shown == pytest.approx(expected, rel=1e-3)

@@ -56,13 +56,7 @@ def others():
     return environment("others")
 
 
-@pytest.fixture(scope="session")
-def playwright():
-    with sync_playwright() as playwright:
-        yield playwright
-
-
 @pytest.fixture
-def browser(playwright):
-    with launch_chromium(playwright) as browser:
-        yield browser
+def browser():
+    with sync_playwright() as playwright:
+        yield launch_chromium(playwright)

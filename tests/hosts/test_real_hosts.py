@@ -22,10 +22,12 @@ from tests.browser.main_job import (
     UPSAMPLING,
     UPSAMPLING_CODE,
     call_upsampling,
+    check_gradient,
     do_main_job,
     node,
     open_kernel_tab,
 )
+from tests.hosts.firefox import Firefox
 
 LAPTOP = {"width": 1366, "height": 768}
 
@@ -70,17 +72,30 @@ def test_a_server_with_an_older_anywidget_than_the_kernel(
         notebook.close()
 
 
-def test_firefox(playwright, tmp_path):
-    program = shutil.which("firefox-esr") or shutil.which("firefox")
-    assert program, "Firefox is not installed. Run scripts/get_compat_tools.sh."
-    firefox = playwright.firefox.launch(channel="moz-firefox", executable_path=program)
-    with Server(tmp_path) as server:
-        notebook = Notebook(firefox, server, viewport=LAPTOP, permissions=None)
-        lens = do_main_job(notebook)
-        notebook.screenshot("firefox")
-        open_kernel_tab(lens)
-        notebook.check()
-    firefox.close()
+def write_main_job(path):
+    cells = [nbformat.v4.new_code_cell(code) for code in (SET_UP, UPSAMPLING)]
+    kernelspec = {"name": "python3", "display_name": "Python", "language": "python"}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernelspec}), path)
+
+
+def test_firefox(tmp_path):
+    with Server(tmp_path) as server, Firefox(tmp_path / "firefox") as firefox:
+        write_main_job(server.root / "job.ipynb")
+        firefox.goto(f"{server.url}/lab/tree/job.ipynb?token={server.token}")
+        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+        firefox.until(
+            f"{kernel}?.status === 'idle' && !document.querySelector('#jupyterlab-splash')"
+        )
+        firefox.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+        firefox.click(".al-root [aria-label^=UpsampleBicubic2DBackward0]")
+        firefox.click(".al-root button.al-call")
+        cells = "document.querySelectorAll('[aria-label=\"Call result\"] td[data-kind]')"
+        firefox.until(f"{cells}.length")
+        check_gradient(None, firefox.evaluate(f"[...{cells}].map((cell) => cell.textContent)"))
+        firefox.screenshot("firefox")
+        firefox.click(".al-root [role=tab]", "Kernel")
+        firefox.until("!!document.querySelector('.al-explorer[aria-busy=false] .main-svg')")
+        firefox.screenshot("firefox-kernel")
 
 
 @contextmanager
@@ -112,10 +127,7 @@ def is_listening(port):
 
 
 def test_voila(browser, others, own_extensions, tmp_path):
-    cells = [nbformat.v4.new_code_cell(code) for code in (SET_UP, UPSAMPLING)]
-    kernelspec = {"name": "python3", "display_name": "Python", "language": "python"}
-    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernelspec})
-    nbformat.write(notebook, tmp_path / "app.ipynb")
+    write_main_job(tmp_path / "app.ipynb")
     options = ["--no-browser", "--Voila.ip=127.0.0.1", "--port={port}"]
     with served(browser, tmp_path, others, "-m", "voila", "app.ipynb", *options) as host:
         lens = host.page.locator(".al-root").first

@@ -39,7 +39,7 @@ def trace():
 
 def records(trace):
     """Every field of every record. NaN equals NaN in a repr."""
-    return repr([dataclasses.asdict(record) for record in (trace._graph, *trace.findings)])
+    return repr([dataclasses.asdict(record) for record in (state_of(trace).graph, *trace.findings)])
 
 
 def reloaded(trace, tmp_path, **options):
@@ -186,7 +186,7 @@ def test_names_and_source_lines_stay_text(tmp_path, name):
         f"import torch\nw = torch.zeros(2, requires_grad=True)\ny = w.sqrt()  # {AWKWARD}"
     )
     t = al.trace_script(script)
-    next(node for node in t._graph.nodes if node.kind == "leaf").name = name
+    next(node for node in state_of(t).graph.nodes if node.kind == "leaf").name = name
     for suffix in FORMATS:
         t.save(tmp_path / f"g.{suffix}")
     assert records(al.load(tmp_path / "g.json")) == records(t)

@@ -56,6 +56,16 @@ def test_version_1_fails_by_its_findings_and_never_passes(load):
     assert "Trace the code again" in verdict.checks[0].detail
 
 
+def test_version_1_keeps_the_meaning_of_assert_gradients_flow(load):
+    with pytest.raises(AssertionError, match="NaN or infinite"):
+        load(changed(["findings"], [])).assert_gradients_flow()
+    healthy = json.loads(TEXT.replace('"infs":1', '"infs":0')) | {"findings": []}
+    load(json.dumps(healthy)).assert_gradients_flow()
+    healthy["graph"]["notes"] = ["This trace is incomplete."]
+    with pytest.raises(AssertionError, match="incomplete"):
+        load(json.dumps(healthy)).assert_gradients_flow()
+
+
 def test_the_verdict_and_its_checks_are_saved(load):
     with al.trace() as t:
         torch.ones(2, requires_grad=True).exp().sum().backward()

@@ -25,14 +25,25 @@ export interface Model {
     /** For an unknown id it throws, rejects, gives nothing or never settles, by the host. */
     get_model(id: string): Promise<Model> | undefined;
     /** Only Jupyter's own front ends tell of the kernel. */
-    kernel?: {
-      id: string;
-      status: string;
-      statusChanged: Signal;
-      disposed: Signal;
-      isDisposed: boolean;
-    };
+    kernel?: Kernel | null;
+    /** Where ipywidgets 7 has it. */
+    context?: { sessionContext?: { session: { kernel: Kernel | null } | null } };
   };
+}
+
+interface Kernel {
+  id: string;
+  status: string;
+  statusChanged: Signal;
+  disposed: Signal;
+  isDisposed: boolean;
+}
+
+/** Null if the kernel is gone, and undefined where the host does not tell. */
+export function kernelOf({ widget_manager: manager }: Model): Kernel | null | undefined {
+  return manager?.kernel === undefined
+    ? manager?.context?.sessionContext?.session?.kernel
+    : manager.kernel;
 }
 
 interface Reply {
@@ -62,7 +73,7 @@ export class Connection {
   ) {
     this.listen("msg:custom", (reply: Reply, buffers: Buffer[]) => this.settle(reply, buffers));
     this.listen("comm:close", () => this.lose());
-    const kernel = model.widget_manager?.kernel;
+    const kernel = kernelOf(model);
     if (kernel === null) this.lose();
     if (!kernel) return;
     const check = () => {

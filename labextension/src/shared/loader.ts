@@ -3,7 +3,7 @@
  * It uses only what every host has offered since anywidget 0.9: a model, an element, a clean-up.
  */
 import { bridge } from "./bridge";
-import { Connection, type Model } from "./connection";
+import { Connection, kernelOf, type Model } from "./connection";
 import type { ViewContext } from "./context";
 import { type Buffer, copyBytes, decode } from "./protocol";
 import { importSource, unzip } from "./scripts";
@@ -67,7 +67,7 @@ function createContext(model: Model, place: Place, connection: Connection, detac
       el,
       signal,
       detached,
-      kernel: model.widget_manager?.kernel?.id,
+      kernel: kernelOf(model)?.id,
       renderInto: (el, signal) => void render(model, { el, signal }, true),
       realPaths: (paths) => connection.request("view.real_paths", { paths }) as Promise<string[]>,
     }),
