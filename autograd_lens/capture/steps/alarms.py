@@ -6,12 +6,13 @@ import math
 import sys
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from types import FrameType
 
 from torch import nn
 
 from autograd_lens.capture.forward.flow import Op
 from autograd_lens.capture.forward.functions import plain_name
-from autograd_lens.capture.forward.sources import Site
+from autograd_lens.capture.forward.sources import Site, is_library_file
 from autograd_lens.capture.options import Options
 from autograd_lens.capture.steps.records import Tracked
 from autograd_lens.errors import LensError
@@ -74,16 +75,22 @@ def born_in(op: Op | None) -> str:
     return f", first in `{plain_name(op.name)}`{at(op.site)}" if op else ""
 
 
-def names_of(tensors: list[Tracked], modules: Iterable[nn.Module]) -> list[str]:
-    """Each tensor's path in the outermost module that has run. Variables are named only later."""
+def names_of(tensors: list[Tracked], called: Iterable[nn.Module]) -> list[str]:
+    """Each tensor's path from a variable of the running code, or else in a module that has run."""
+    roots = [(type(module).__name__, module) for module in called]
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if not is_library_file(frame.f_code.co_filename):
+            variables = {**frame.f_globals, **frame.f_locals}.items()
+            roots += [pair for pair in variables if issubclass(type(pair[1]), nn.Module)]
+        frame = frame.f_back
     paths: dict[int, str] = {}
-    for module in modules:
-        for path, parameter in module.named_parameters():
-            paths[id(parameter)] = max(path, paths.get(id(parameter), ""), key=len)
+    for name, module in roots:
+        for path, parameter in module.named_parameters(str(name)):
+            if path.count(".") >= paths.get(id(parameter), "").count("."):
+                paths[id(parameter)] = path
     return [paths.get(id(each.tensor)) or each.leaf.first.name or "a tensor" for each in tensors]
 
 
 def is_ignored(path: str, patterns: tuple[str, ...]) -> bool:
-    """A pattern may begin with the model's variable, which ``path`` lacks."""
-    forms = (form for each in patterns for form in (each, each.partition(".")[2]) if form)
-    return any(fnmatchcase(path, form) or fnmatchcase(path, f"{form}.*") for form in forms)
+    return any(fnmatchcase(path, each) or fnmatchcase(path, f"{each}.*") for each in patterns)

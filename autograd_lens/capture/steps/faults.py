@@ -183,12 +183,12 @@ class Faults:
         """Look only at the last result with a graph, which is the loss if the round got so far."""
         log = self._log
         for entry in reversed(log.tape.entries):
-            if entry.last_sequence > entry.first_sequence and isinstance(entry.result, Tensor):
+            if isinstance(entry.result, Tensor) and entry.result.requires_grad:
                 return not is_finite(norm_of(Measurements([entry.result]).read()[0]))
         for op in reversed(log.recording.ops):
             if op.step != log.step:
                 break
-            if op.last_sequence > op.first_sequence and op.outputs:
+            if op.outputs and op.outputs[0].requires_grad:
                 return lineage.is_non_finite(op.outputs[0])
         return False
 
