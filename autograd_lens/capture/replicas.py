@@ -138,3 +138,8 @@ class Replicas:
             return False
         self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
         return self.world_size > 1
+
+
+def is_unfinished_reduction(error: BaseException | None) -> bool:
+    """Whether DDP raised it, in the next forward pass, for a parameter without a gradient."""
+    return "Expected to have finished reduction in the prior iteration" in str(error)

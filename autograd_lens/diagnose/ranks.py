@@ -15,6 +15,8 @@ from autograd_lens.graph.verdict import CheckStatus, Status, Verdict, VerdictChe
 
 _MOST_FINDINGS = 4
 _MOST_NOTES = 4
+_STOPS_REDUCTION = ("sync", "unused", "cut", "grad-disabled")
+"""DDP reduces nothing while it waits for the gradient of some parameter."""
 _SEVERITIES = ("error", "warning", "note")
 _WORST_FIRST: tuple[CheckStatus, ...] = ("failed", "inconclusive", "passed", "skipped")
 
@@ -53,10 +55,10 @@ def merge(reports: Mapping[int, RankReport], missing: Mapping[int, str]) -> Merg
     if compared is not None:
         found = _with_comparison(found, compared)
     found.sort(key=lambda each: _SEVERITIES.index(each.finding.severity))
-    notes = [*_by_text(missing), *_notes(reports)]
+    verdict = _verdict(reports, missing, [each.finding for each in found], check)
+    notes = [*_by_text(missing), *_notes(reports, verdict.headline)]
     if hidden := len(found[_MOST_FINDINGS:]):
         notes.append(f"Findings left out: {hidden}. Load one rank's file to see all of its own.")
-    verdict = _verdict(reports, missing, [each.finding for each in found], check)
     return MergedReport(found[:_MOST_FINDINGS], verdict, notes)
 
 
@@ -88,8 +90,6 @@ def _as_one(group: list[MergedFinding]) -> MergedFinding:
     first = group[0]
     finding, ranks = first.finding, sorted({each.rank for each in group})
     where = f"On {rank_list(ranks)}"
-    if _is_nan(finding) and finding.step is not None:
-        where += f", in step {finding.step}"
     if any(each.finding.message != finding.message for each in group):
         where += f" (the figures are rank {first.rank}'s)"
     return first._replace(
@@ -100,13 +100,13 @@ def _as_one(group: list[MergedFinding]) -> MergedFinding:
 def _with_comparison(found: list[MergedFinding], compared: Finding) -> list[MergedFinding]:
     """Where the ranks saw for themselves why their gradients differ, this is only more evidence."""
     for each in found:
-        if each.finding.kind == "sync" and each.finding.severity != "note":
+        if each.finding.kind in _STOPS_REDUCTION and each.finding.severity != "note":
             each.finding.evidence = [*each.finding.evidence, *compared.evidence]
             return found
     return [*found, MergedFinding(compared, compared.ranks[0], None)]
 
 
-def _notes(reports: Mapping[int, RankReport]) -> list[str]:
+def _notes(reports: Mapping[int, RankReport], headline: str) -> list[str]:
     ranks: dict[str, list[int]] = {}
     for rank, each in reports.items():
         if each.graph.error:
@@ -114,7 +114,8 @@ def _notes(reports: Mapping[int, RankReport]) -> list[str]:
             ranks.setdefault(f"The traced code raised {first_line:.200}", []).append(rank)
     for rank, each in reports.items():
         for note in each.graph.notes:
-            ranks.setdefault(note, []).append(rank)
+            if note not in headline:
+                ranks.setdefault(note, []).append(rank)
     return _listed(ranks)
 
 
@@ -146,7 +147,8 @@ def _verdict(
         "inconclusive" if missing else "passed",
         absent or f"The folder has the trace of {rank_list(reports)}.",
     )
-    checks = [complete, *_merged_checks(reports), comparison]
+    checks = {each.name: each for each in (complete, *_merged_checks(reports))}
+    checks.setdefault(comparison.name, comparison)
     alarms = [each for each in findings if each.severity != "note"]
     unsure = [rank for rank, each in reports.items() if each.verdict.status != "passed"]
     status: Status = "inconclusive"
@@ -161,7 +163,7 @@ def _verdict(
         headline = f"Nothing is wrong on {rank_list(reports)}, but the job is not complete."
     else:
         status, headline = "passed", f"Every check passed, on {rank_list(reports)}."
-    return Verdict(status, f"{headline} {absent}".strip(), checks)
+    return Verdict(status, f"{headline} {absent}".strip(), list(checks.values()))
 
 
 def _merged_checks(reports: Mapping[int, RankReport]) -> list[VerdictCheck]:
@@ -172,8 +174,10 @@ def _merged_checks(reports: Mapping[int, RankReport]) -> list[VerdictCheck]:
             results.setdefault(check.name, []).append((rank, check))
     merged = []
     for each in results.values():
-        rank, worst = min(each, key=lambda pair: _WORST_FIRST.index(pair[1].status))
-        alike = [other for other, check in each if check.status == worst.status and other != rank]
-        also = f" The result is the same on {rank_list(alike)}." if alike else ""
-        merged.append(replace(worst, detail=f"On rank {rank}: {worst.detail}{also}"))
+        _, worst = min(each, key=lambda pair: _WORST_FIRST.index(pair[1].status))
+        alike = [pair for pair in each if pair[1].status == worst.status]
+        same = [other for other, check in alike if check == worst]
+        others = [other for other, check in alike if check != worst]
+        also = f" The result is the same on {rank_list(others)}." if others else ""
+        merged.append(replace(worst, detail=f"On {rank_list(same)}: {worst.detail}{also}"))
     return merged

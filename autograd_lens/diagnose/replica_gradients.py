@@ -13,7 +13,7 @@ from autograd_lens.graph.verdict import VerdictCheck
 
 _TOLERANCE = 1e-4
 """A reduction gives all ranks the same bits, but ranks may measure them in another order."""
-_CHECK = "replicas agree"
+_CHECK = "replicas"
 _FIX = (
     "Call the DistributedDataParallel wrapper, not its `.module`, and keep the last backward "
     "before each update outside `no_sync()`. Without DDP, all-reduce every `.grad` before the step."

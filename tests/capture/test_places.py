@@ -126,6 +126,18 @@ def test_a_file_whose_old_text_nobody_saw_is_not_quoted(write_module):
     assert first_place(module.f) == (2, "")
 
 
+def test_a_functions_body_that_runs_as_a_module(write_module):
+    """As marimo runs its cells."""
+    file = write_module("notebook", "def cell(x):\n    y = x.log()\n").__file__
+
+    def run(x):
+        variables = {"x": x}
+        exec(compile("\ny = x.log()\n", file, "exec"), variables)
+        return variables["y"]
+
+    assert first_place(run) == (2, "y = x.log()")
+
+
 CELLS = r"""
 import json, os, pathlib, sys
 from IPython.core.compilerop import CachingCompiler

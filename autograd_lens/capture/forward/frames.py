@@ -25,6 +25,7 @@ from autograd_lens.capture.forward.tracebacks import RELAY_NAME
 
 _MODULE_CALL = nn.Module._call_impl.__code__
 _MODULE_ENTRY = nn.Module._wrapped_call_impl.__code__
+_DDP_SETUP = nn.parallel.DistributedDataParallel.__init__.__code__
 _OPTIMIZER_FOLDER = TORCH_FOLDER + "optim" + os.sep
 _CHECKPOINT_FILE = f"{TORCH_FOLDER}utils{os.sep}checkpoint.py"
 _FSDP_FOLDER = os.path.join(TORCH_FOLDER, "distributed", "fsdp", "_fully_shard")
@@ -66,6 +67,7 @@ class Context:
     __slots__ = (
         "call",
         "in_checkpoint",
+        "in_ddp_setup",
         "in_fsdp",
         "in_optimizer",
         "is_user",
@@ -84,6 +86,8 @@ class Context:
         self.call: Call | None = None
         self.module: nn.Module | None = None
         self.in_checkpoint = False
+        self.in_ddp_setup = False
+        """In DDP's constructor, which reads every parameter to send it to the other ranks."""
         self.in_fsdp = False
         """In FSDP's own work of gathering and freeing parameters, which is none of the model's."""
         self.in_optimizer = False
@@ -255,6 +259,7 @@ class Stack:
             context.call.checkpoint = context.call.checkpoint or context.call
         # A module's call inside an optimizer's step belongs to its closure.
         if not is_user and code is not _MODULE_CALL:
+            context.in_ddp_setup = outer.in_ddp_setup or code is _DDP_SETUP
             context.in_fsdp = outer.in_fsdp or file.startswith(_FSDP_FOLDER)
             context.in_optimizer = file.startswith(_OPTIMIZER_FOLDER) or (
                 outer.in_optimizer and not _is_closure(code, caller)

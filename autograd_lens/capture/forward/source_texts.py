@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import dis
 import linecache
+import re
 import tokenize
 import warnings
 from bisect import bisect_right
@@ -65,6 +66,12 @@ class SourceText:
             if position in other.positions and other.words_in(position) <= own.words_in(position):
                 return self._shifted(position)
         return None
+
+    def mentions(self, code: CodeType, position: dis.Positions) -> bool:
+        """Whether the lines at ``position`` have all the names that the code uses there."""
+        lines = self.lines[(position.lineno or 1) - 1 : position.end_lineno]
+        names = set(filter(str.isidentifier, _instructions(code).words_in(position)))
+        return bool(names) and names <= set(re.findall(r"\w+", "".join(lines)))
 
     def _shifted(self, position: dis.Positions) -> dis.Positions:
         down, right = self.origin

@@ -132,6 +132,9 @@ class Site:
             if position is not None and position.lineno:
                 remember(text)
                 return text, position
+        # marimo compiles the body of a cell's function as a module, without its indentation.
+        if texts and self.code.co_name == "<module>" and texts[0].mentions(self.code, own):
+            return texts[0], dis.Positions(own.lineno)
         return SourceText(file, ()), own
 
 

@@ -4,14 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from autograd_lens.capture.replicas import is_unfinished_reduction
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.observation import Observation, Phrase, Stage
-from autograd_lens.diagnose.places import place
+from autograd_lens.diagnose.places import loss_place, origin_place, place
 
 
 def observe(facts: Facts) -> Iterator[Observation]:
     yield from _received_nan(facts)
-    yield from _unsynced(facts)
+    replicas = facts.recording.replicas
+    if is_unfinished_reduction(facts.recording.error):
+        yield from _skipped_this_time(facts)
+    # DDP reduces nothing while it waits for some gradient, and that tensor has a finding.
+    elif not any(id(leaf.tensor) in replicas.in_ddp for leaf in facts.unreached):
+        yield from _unsynced(facts)
+
+
+def _skipped_this_time(facts: Facts) -> Iterator[Observation]:
+    """Parameters that earlier passes reached, so that they do not count as unused."""
+    last = next((each for each in reversed(facts.passes) if each.kind == "backward"), None)
+    if last is None:
+        return
+    reached = {node.leaf for node in last.nodes}
+    leaves = [
+        leaf
+        for leaf in facts.trainable
+        if id(leaf.tensor) in facts.recording.replicas.in_ddp
+        if leaf not in reached and leaf not in facts.unreached
+    ]
+    if leaves:
+        cause, evidence = Phrase("replicas.skipped", step=last.step), Phrase("replicas.earlier")
+        places = [origin_place(facts.recording, leaves[0], leaves), loss_place(last)]
+        yield Observation(
+            Stage.UNUSED,
+            "unused",
+            cause,
+            places,
+            leaves,
+            [evidence],
+            backward_pass=last,
+            raised=True,
+        )
 
 
 def _received_nan(facts: Facts) -> Iterator[Observation]:
