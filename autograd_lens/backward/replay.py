@@ -34,7 +34,7 @@ def replay(starts: Sequence[Start]) -> Iterator[tuple[LiveNode, Tensors, Outcome
 def run_own_pass(own: Pass) -> None:
     """Fill in a pass that the user's code never ran. Like the engine, it stops at an error."""
     budget = Budget()
-    changed = changed_since_checkpoint(own.nodes)
+    changed = changed_since_checkpoint(own.nodes) if own.kind == "lens" else {}
 
     def keep(tensors: Tensors) -> Gradients:
         return tuple(None if each is None else budget.keep(each) for each in tensors)
