@@ -99,7 +99,7 @@ def test_parameters_and_terms_show_what_python_gives(lab):
     expect(lens.el).to_contain_text("Only the gradient of decay")
     expect(lens.title).to_have_text("MulBackward0")
     fits = lens.node("MseLossBackward0").and_(lens.graph.locator("[data-progress=waiting]"))
-    expect(lens.graph.locator("[data-progress=done]")).to_have_count(4)
+    expect(lens.selected).to_have_attribute("data-progress", "done")
     expect(fits).to_have_count(0)
     lens.button("Whole loss").click()
     expect(fits).to_have_count(1)

@@ -10,7 +10,7 @@ import type { TrainingView } from "./types";
 
 export function renderLivePlot(context: ViewContext): void {
   setUpRoot(context, shellStyles, chartStyles);
-  const status = h("div", { class: "al-verdict", role: "status" });
+  const status = h("div", { class: "al-headline", role: "status" });
   const plot = new TrainingPlot({ curveHeight: 76 }, context.signal);
   const show = () => {
     // Nothing is green here: no check has run yet.

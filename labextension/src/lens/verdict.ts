@@ -83,11 +83,11 @@ export function verdictParts(lens: Lens): { headline: HTMLElement; checks: HTMLE
       more,
       verdict.can_verify && lens.opening.live && verify,
     ];
-    setChildren(
-      headline,
-      mark(verdict.status, findings),
-      h("span", {}, prose(verdict.headline), " ", actions),
-    );
+    const [, first, rest] = /^(.*?[.:](?= |$))?(.*)$/s.exec(verdict.headline) ?? [];
+    // A code span may hold the first full stop, and must stay whole.
+    const split = first && !first.includes("`");
+    const words = split ? [h("b", {}, first), prose(rest)] : prose(verdict.headline);
+    setChildren(headline, row(mark(verdict.status, findings), words, actions));
     setChildren(
       list,
       verdict.checks.map(({ name, status, detail }) => [
@@ -108,8 +108,14 @@ function quizHeadline({ quiz }: Lens): Child {
     quiz.count(outcome) ? `${quiz.count(outcome)} ${outcome}` : [],
   );
   const end = button("End the quiz", () => quiz.switch(false), { class: "al-link" });
+  const words = [h("b", {}, "Quiz:"), ` ${tally.join(", ") || "guess what each node sends"}.`];
+  return row(h("span", { "data-severity": "note" }, icon("unknown")), words, end);
+}
+
+/** The buttons wrap apart from the words, so they can share the tools' line. */
+function row(sign: Child, words: Child, buttons: Child): Child {
   return [
-    h("span", { "data-severity": "note" }, icon("unknown")),
-    h("span", {}, `Quiz: ${tally.join(", ") || "guess what each node sends"}. `, end),
+    h("div", { class: "al-headline" }, sign, h("span", {}, words)),
+    h("div", { class: "al-verdict-buttons" }, buttons),
   ];
 }
