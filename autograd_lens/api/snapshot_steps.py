@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypedDict
 
 from torch import Tensor
@@ -16,6 +16,7 @@ from autograd_lens.api.steps import step_to_show
 from autograd_lens.backward.ordering import total_of
 from autograd_lens.backward.stepping.history import measured
 from autograd_lens.backward.stepping.records import Arrival, LeafChange
+from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.errors import LensError, UnavailableError
 from autograd_lens.graph.records import Graph, Summary
 from autograd_lens.graph.sizes import joint_size
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 _MOST_NODES = 5_000
 _MOST_ELEMENTS = 50_000_000
-"""The stepper holds the gradients of all edges at once."""
+"""Saving runs the pass twice and measures every gradient, which must not take minutes."""
 
 
 class PartialSum(TypedDict):
@@ -45,7 +46,7 @@ class SteppedNode(TypedDict):
     ready: int
     """The position from which all of its gradients have arrived."""
     detail: StepDetail
-    """As it is at the end of the pass."""
+    """As it is once the node has run."""
     sent: list[tuple[int, GradientSize]]
     """The target and the gradient of each edge."""
     sums: list[list[PartialSum]]
@@ -78,8 +79,7 @@ def why_not_run(trace: Trace, values: bool) -> str:
     if _gradient_elements(graph) > _MOST_ELEMENTS:
         return f"its gradients have over {_MOST_ELEMENTS:,} elements"
     boxes = state.analysis.description.boxes
-    nodes = (boxes[node.id] for node in graph.nodes if node.kind == "backward")
-    if not values and any(node.is_custom for node in nodes):
+    if not values and any(isinstance(box, LiveNode) and box.is_custom for box in boxes):
         return "that would run a custom backward again, which saving does only with values=True"
     return ""
 
@@ -92,32 +92,30 @@ def save_passes(trace: Trace, store: TensorStore | None) -> list[SavedPass]:
 
 
 def _save_pass(stepper: Stepper, graph: Graph, step: int, store: TensorStore | None) -> SavedPass:
-    problems, _ = _walk(stepper, lambda: stepper.run(until="problem"))
-    stepper.reset()
-    opening = stepper.message
-    steps, failure = _walk(stepper, stepper.step)
     order = [node.id for node in stepper_state(stepper).stepped.order]
     positions = {node: position for position, node in enumerate(order, 1)}
+    problems, nodes, messages, failure = [], [], [stepper.message], ""
+    with suppress(LensError):
+        while not stepper.done:
+            stepper.run(until="problem")
+            problems.append((stepper.position, stepper.message))
+    stepper.reset()
+    try:
+        # Each node is read as soon as it has run, because the stepper drops old, large gradients.
+        while node := stepper.step():
+            nodes.append(_stepped_node(stepper, graph, node.id, positions, store))
+            messages.append(stepper.message)
+    except LensError as error:
+        failure = str(error)
+    nodes += [_stepped_node(stepper, graph, id, positions, store) for id in order[len(nodes) :]]
     return SavedPass(
         step=step,
-        nodes=[_stepped_node(stepper, graph, node, positions, store) for node in order],
-        messages=[opening, *(message for _, message in steps)],
+        nodes=nodes,
+        messages=messages,
         failure=failure,
         problems=problems,
         leaves=stepper.compare(),
     )
-
-
-def _walk(stepper: Stepper, move: Callable[[], object]) -> tuple[list[tuple[int, str]], str]:
-    """Each stop of a move that is repeated to the end, and the error that ended it early."""
-    stops = []
-    try:
-        while not stepper.done:
-            move()
-            stops.append((stepper.position, stepper.message))
-    except LensError as error:
-        return stops, str(error)
-    return stops, ""
 
 
 def _stepped_node(

@@ -42,7 +42,8 @@ def _operands(source: bytes) -> Iterator[tuple[int, int, int]]:
             statement = ast.parse(source).body[0]
     except (SyntaxError, ValueError, IndexError, RecursionError):
         return
-    pending = [(statement.value if isinstance(statement, ast.Expr) else statement, 0)]
+    root = statement.value if isinstance(statement, ast.Expr) else statement
+    pending: list[tuple[ast.AST, int]] = [(root, 0)]
     while pending:
         node, depth = pending.pop()
         children = [*ast.iter_child_nodes(node)]

@@ -20,7 +20,8 @@ def to_json(value: Any, converters: Mapping[type, Convert], *, omit_defaults: bo
     """
 
     def visit(item: Any) -> Any:
-        if type(item) in _UNCHANGED:
+        record: Any = type(item)
+        if record in _UNCHANGED:
             return item
         if isinstance(item, float):
             return item if math.isfinite(item) else {"$float": str(item)}
@@ -32,7 +33,7 @@ def to_json(value: Any, converters: Mapping[type, Convert], *, omit_defaults: bo
         if dataclasses.is_dataclass(item):
             return {
                 name: visit(field)
-                for name, default in field_defaults(type(item)).items()
+                for name, default in field_defaults(record).items()
                 for field in [getattr(item, name)]
                 if not omit_defaults or field != default
             }

@@ -18,6 +18,7 @@ from autograd_lens.render.tensor_pages import TensorPage, tensor_page
 _LARGEST_PLAIN = 100_000
 """Characters. Smaller parts stay readable, so that anyone can see what a file gives away."""
 _MOST_WHOLE = 256
+_MOST_SLICES = 16
 _MOST_CELLS = 500_000
 _SHORTEST_SIDE, _LONGEST_SIDE = 8, 64
 
@@ -53,7 +54,7 @@ class TensorStore:
     def add(self, tensor: torch.Tensor) -> int:
         """Its index in ``slices``. A small tensor is stored whole, so that a quiz can judge it."""
         pages = [first := self.first_slice(tensor)]
-        if first.index and not is_large(tensor):
+        if 1 < math.prod(first.shape[:-2]) <= _MOST_SLICES and not is_large(tensor):
             indices = map(list, itertools.product(*map(range, first.shape[:-2])))
             pages += [tensor_page(tensor, index) for index in indices if index != first.index]
         number = self._numbers.setdefault(compact_json(plain(pages)), len(self.slices))

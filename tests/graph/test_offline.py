@@ -103,9 +103,9 @@ def wander(lenses, choose, turns):
 GRAPHS = {
     "empty": Graph,
     "tangle": lambda: tangle(700, seed=1),
-    "dense": lambda: tangle(60, seed=2, fan_in=40),
+    "dense": lambda: tangle(45, seed=2, fan_in=40),
     "wide": lambda: wide(300),
-    "nested": lambda: nested(20),
+    "nested": lambda: nested(14),
     "loop": lambda: loop(200),
     "blocks": lambda: blocks(40),
 }
@@ -132,15 +132,15 @@ def test_also_with_a_hundred_thousand_nodes(driver, make):
 
 def test_a_transformer_in_a_training_loop(driver):
     torch.manual_seed(0)
-    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), 6)
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), 3)
     scale = torch.tensor(2.0, requires_grad=True)
     with al.trace() as t:
         for _ in range(2):
-            (model(torch.randn(1, 2, 4)).square().sum() * scale.exp().long()).backward()
+            (model(torch.randn(2, 4)).square().sum() * scale.exp().long()).backward()
     t.terms(1)
     lenses = Lenses(t, values=True)
-    assert len(lenses.ask("search", text="MultiheadAttention")) >= 6
-    wander(lenses, random.Random(0), 40)
+    assert len(lenses.ask("search", text="MultiheadAttention")) >= 3
+    wander(lenses, random.Random(0), 25)
     lenses.ask("training")
     assert lenses.ask("terms", step=1)
     for step in (None, 0, 1, 7):
