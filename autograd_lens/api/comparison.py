@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from autograd_lens.api.comparison_state import dataflow_to_save as dataflow_to_save
 from autograd_lens.api.comparison_state import runs_of
 from autograd_lens.api.state import state_of
 from autograd_lens.api.trace import Trace

@@ -68,6 +68,8 @@ class Alignment:
 
     def _pair_calls(self) -> None:
         self._ahead.extend(self.tensors[0].items())
+        self._behind.extend(self.losses)
+        self._behind.extend(link for pair in self.calls[0].items() for link in self.links(pair))
         self._follow_flow()
         for key in (self._by_weight, self._by_module, self._key):
             for pair in list(_in_equal_numbers(self._free_calls(), key)):
@@ -75,11 +77,9 @@ class Alignment:
                 if self._are_free(pair) and (is_placed or self._roughly_agree(pair)):
                     self._join_calls(pair)
                     self._follow_flow()
-        self._behind.extend(self.losses)
-        self._behind.extend(link for pair in self.calls[0].items() for link in self.links(pair))
-        while self._behind:
-            self._step_back(self._behind.popleft())
-            self._follow_flow()
+            while self._behind:
+                self._step_back(self._behind.popleft())
+                self._follow_flow()
         self._pair_between()
 
     def _pair_between(self) -> None:

@@ -38,7 +38,8 @@ class GradientSearch:
         judgement = self._judgement
         untried = [it for it in self._regions.in_order if not self._record.is_equal_code(it)]
         for region in untried:
-            if region not in judgement.guilty and (gap := self._own_change(region)):
+            is_open = region not in judgement.guilty
+            if is_open and (gap := self._cut(region) or self._inserted_change(region)):
                 judgement.blame(region, origin_in(self._regions, region, "backward", gap))
         if not judgement.forward and all(each.kind == "frozen" for each in judgement.conditions):
             self._find_jump()
@@ -46,26 +47,24 @@ class GradientSearch:
             where = " where a region could not be run again" * all(it.is_live for it in self._runs)
             judgement.limits.append(_UNDECIDED.format(where=where))
 
-    def _own_change(self, region: Region) -> Distance | None:
-        """What one run shows by itself: a cut, or inserted calls that change the gradient."""
-        for side, run in enumerate(self._runs):
-            other = self._runs[1 - side]
-            if not any(map(run.cuts, region.calls[side])):
-                continue
-            if any(map(other.cuts, region.calls[1 - side])):
-                break
-            for pair in region.outputs:
-                arrived = other.gradient(pair[1 - side]).digest
-                if (
-                    arrived
-                    and (norm := norm_of(arrived))
-                    and not run.tensors[pair[side]].requires_grad
-                ):
-                    gap = Distance(norm, *((norm, 0.0) if side else (0.0, norm)), is_exact=True)
-                    later = self._gradients_after(self._regions.users.get(pair, []))
-                    eps = self._record.eps
-                    return None if is_noise(gap, _largest(later), (eps, eps)) else gap
-        return self._inserted_change(region)
+    def _cut(self, region: Region) -> Distance | None:
+        """A result that requires a gradient on one side only, although its inputs are alike."""
+        cuts = any(self._runs[side].cuts(each) for side in SIDES for each in region.calls[side])
+        if not cuts and any(len(set(self._need_gradients(each))) > 1 for each in region.inputs):
+            return None
+        for pair in region.outputs:
+            needs = self._need_gradients(pair)
+            side = needs.index(True) if len(set(needs)) > 1 else None
+            arrived = None if side is None else self._runs[side].gradient(pair[side]).digest
+            if arrived and (norm := norm_of(arrived)):
+                gap = Distance(norm, norm * needs[0], norm * needs[1], is_exact=True)
+                later = self._gradients_after(self._regions.users.get(pair, []))
+                if not is_noise(gap, _largest(later), (self._record.eps, self._record.eps)):
+                    return gap
+        return None
+
+    def _need_gradients(self, pair: Pair) -> list[bool]:
+        return [self._runs[side].tensors[pair[side]].requires_grad for side in SIDES]
 
     def _inserted_change(self, region: Region) -> Distance | None:
         inserted = self._record.insertion(region)
@@ -123,13 +122,13 @@ class GradientSearch:
 
     def _places(self) -> list[tuple[Place, list[Region]]]:
         """Each with the regions that send it a gradient, in the order of the backward pass."""
-        regions, (a, b) = self._regions, self._runs
+        regions = self._regions
         places: list[tuple[Place, list[Region]]] = [
             (pair, users)
             for pair, users in regions.users.items()
             if regions.is_pair(pair) and pair not in self._judgement.passing
             # A tensor that needs a gradient on one side only has its cause further up.
-            if a.tensors[pair[0]].requires_grad and b.tensors[pair[1]].requires_grad
+            if all(self._need_gradients(pair))
         ]
         untried = (each for each in regions.in_order if each not in self._judgement.tried)
         places += [(each, [each]) for each in untried if any(each.own)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from itertools import islice
 
 from autograd_lens.comparison.conditions import UnpairedSources
@@ -26,6 +27,8 @@ class TrialSearch:
         self._regions, self._runs, self._judgement = regions, runs, judgement
         self._lasting: set[Hashable] = set()
         """The code whose difference has been seen to last, which every layer would show again."""
+        self._reaches: dict[Hashable, int] = {}
+        """By code, how far on it was made up for, which is where to look in the next layer."""
         self._unpaired = unpaired
 
     def run(self) -> None:
@@ -33,7 +36,7 @@ class TrialSearch:
             if region not in self._judgement.tried and not self._regions.is_same_call(region):
                 try:
                     self._judge(region)
-                except LensError:
+                except (LensError, RuntimeError):  # Such as for a rare dtype or layout.
                     continue  # The recorded numbers must decide it.
 
     def _judge(self, region: Region) -> None:
@@ -47,16 +50,17 @@ class TrialSearch:
         if not forward and not backward:
             return
         code = self._code_of(region)
-        if code not in self._lasting and self._is_made_up_for(region, forward):
+        if code not in self._lasting and self._is_made_up_for(region, code, forward):
             return
         self._lasting.add(code)
         self._blame(region, trial, "forward", forward)
         self._blame(region, trial, "backward", backward)
 
-    def _is_made_up_for(self, region: Region, forward: Gap | None) -> bool:
+    def _is_made_up_for(self, region: Region, code: Hashable, forward: Gap | None) -> bool:
         """As in ``(q * s) @ k`` against ``(q @ k) * s``, or a softmax that subtracts a maximum."""
         later = list(islice(self._regions.downstream(region), _REACHES[-1]))
-        for reach in dict.fromkeys(min(each, len(later)) for each in _REACHES if later):
+        reaches = (self._reaches.get(code, 1), *_REACHES) if later else ()
+        for reach in dict.fromkeys(min(each, len(later)) for each in reaches):
             wider, parts = self._regions.merged([region, *later[:reach]])
             try:
                 trial = Trial(self._runs, wider)
@@ -69,6 +73,7 @@ class TrialSearch:
             is_faint = all(self._runs[1].count(each[1]) == 1 for each in wider.outputs)
             if backward and (is_faint or not forward):
                 continue
+            self._reaches[code] = reach
             self._judgement.tried |= parts
             made = {each for part in parts for each in part.outputs}
             self._judgement.passing |= made - set(wider.outputs)
@@ -93,6 +98,9 @@ class TrialSearch:
             gap.distance,
             Results(values, 0.0) if results_differ else None,
         )
+        if gap.pair and self._runs[1].tensors[gap.pair[1]].role == "statistic":
+            message = f"{origin.difference.message} That result is a running statistic."
+            origin.difference = replace(origin.difference, message=message)
         # Only the first in each direction is shown, so the others need not hold their tensors.
         if direction == "backward":
             for each in self._judgement.backward[-1:]:

@@ -156,7 +156,10 @@ def tensor_distance(a: Tensor | None, b: Tensor | None) -> Distance:
         norm = 0.0 if present is None else _norm(dense(present))
         norms = (0.0, norm) if a is None else (norm, 0.0)
         return Distance(norm if math.isfinite(norm) else math.inf, *norms, is_exact=True)
-    a, b = widened(dense(a)), widened(dense(b)).to(a.device)
+    a, b = dense(a), dense(b).to(a.device)
+    if a.dtype == b.dtype and torch.equal(a, b) and 1e-15 < (norm := _norm(a)) < math.inf:
+        return Distance(0.0, norm, norm, is_exact=True)
+    a, b = widened(a), widened(b)
     if a.numel() != b.numel():
         return Distance(math.inf, _norm(a), _norm(b), is_exact=True)
     b = b if a.shape == b.shape else b.reshape(a.shape)

@@ -92,6 +92,16 @@ class LiveRun(Run):
     def function(self, call: int) -> object:
         return self.ops[call].func
 
+    def may_take_item(self, call: int) -> bool:
+        """Whether a float among its arguments may have come from a tensor, with its rounding."""
+        op = self.ops[call]
+        return op.index > self._first_item and any(type(it) is float for it in op.arguments())
+
+    @cached_property
+    def _first_item(self) -> float:
+        ops = (each for each in self.recording.ops if each.step == self.flow.step)
+        return next((each.index for each in ops if isinstance(each.escaped, float)), math.inf)
+
     def made_inside(self, function: Op) -> list[Value]:
         """The results of the calls in a custom Function's ``forward``."""
         return self._made_inside.get(function, [])
@@ -155,17 +165,17 @@ class LiveRun(Run):
         return [kept for record in records if record and (kept := record[output[1]]) is not None]
 
     def _note_hooks(self) -> None:
-        """A hook shows in the record: what arrived at a node is not the sum of what was sent."""
+        """A hook shows in the record: what a node passes on is not the sum of what it was sent."""
         unseen = {node for each in self._passes for node, _ in each.roots}
         unseen.update(leaf for node in self.recording.live.values() for leaf in node.side_edges)
         for index, tensor in enumerate(self.tensors):
             output = self._output(index)
             if output is None or output[0] in unseen:
                 continue
-            sent, arrived = self._sent.get(output), self._arrived(output)
-            if not sent or not arrived or sent == arrived:
+            sent, hooked = self._sent.get(output), self._after_hooks(output)
+            if not sent or not hooked or sent == hooked:
                 continue
-            gap = distance(*(total([Numbers(each) for each in it]) for it in (sent, arrived)))
+            gap = distance(*(total([Numbers(each) for each in it]) for it in (sent, hooked)))
             largest = max(each.summary.norm if each.summary else 0.0 for each in sent)
             allowed = rounding(eps_of(tensor.dtype), len(sent)) * largest
             if gap is not None and gap.norm_a and allowed < gap.difference < math.inf:
@@ -173,6 +183,14 @@ class LiveRun(Run):
                 module = self.recording.module_paths.get(id(op.module), "") if op else ""
                 gain = gap.norm_b / gap.norm_a
                 tensor.hook = Hook(gap.relative, gain, op.location if op else None, module)
+
+    def _after_hooks(self, output: Output) -> list[Kept]:
+        """A module's backward hook hangs on a node that otherwise passes each gradient on."""
+        node, slot = output
+        if not node.name.startswith("BackwardHookFunction"):
+            return self._arrived(output)
+        records = (each.outgoing.get(node) for each in self._passes)
+        return [kept for record in records if record and (kept := record[slot]) is not None]
 
     def _at_hand(self, tensor: int) -> Tensor | None:
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from os.path import commonprefix
 from typing import NamedTuple
 
 from torch import Tensor
@@ -69,7 +70,7 @@ def call_site(run: Run, call: int) -> CallSite:
 def percent(ratio: float) -> str:
     if 1e-4 <= ratio < 10:
         return f"{format_number(100 * ratio)}%"
-    return f"{format_number(ratio)} of its size" if ratio < 10 else f"{format_number(ratio)} times"
+    return f"{format_number(ratio)} (relative)" if ratio < 10 else f"{format_number(ratio)} times"
 
 
 def origin_in(
@@ -87,6 +88,9 @@ def origin_in(
     else:
         suspects = region.calls
         calls = [_gradient_changer(regions, region, side) for side in SIDES]
+    present = [(side, call) for side, call in enumerate(calls) if call is not None]
+    if len(present) == 1 and present[0][1] in regions.alignment.calls[present[0][0]]:
+        calls = [None, None]  # Both sides make that call, and only one passes its result on here.
     cutter = next((s for s in (1, 0) if (it := calls[s]) is not None and runs[s].cuts(it)), None)
     cause: Cause = "cut" if results is None and cutter is not None else "code"
     sites = [_site(regions, region, side, calls) for side in SIDES]
@@ -176,7 +180,8 @@ def _first_with_gradient(run: Run, calls: list[int]) -> int | None:
     def rank(call: int) -> tuple[bool, bool]:
         record = run.calls[call]
         is_constant = not any(run.tensors[each].requires_grad for each in record.inputs)
-        return is_constant, "rearranges" in operator_named(record.name).traits
+        keeps_numbers = operator_named(record.name).traits & {"rearranges", "detaches"}
+        return bool(keeps_numbers), is_constant
 
     return min(calls, key=rank, default=None)
 
@@ -198,15 +203,25 @@ def _gradient_changer(regions: Regions, region: Region, side: int) -> int | None
 
 
 def _site(regions: Regions, region: Region, side: int, calls: list[int | None]) -> CallSite | None:
-    """The blamed call, or for a side that has none, the call that takes the tensor as it is."""
+    """The blamed call. A side that has none gives its nearest call to where the other has it."""
     run, call, theirs = regions.runs[side], calls[side], calls[1 - side]
-    if call is None:
-        users = [user for each in region.outputs for user in regions.users.get(each, ())]
-        near = [each for user in users for each in user.calls[side][:1]]
-        near += [run.producer[it[side]] for it in region.outputs if it[side] in run.producer]
-        path = "" if theirs is None else inner_path(regions.runs[1 - side].calls[theirs].module)
-        call = min(near, key=lambda it: inner_path(run.calls[it].module) != path, default=None)
-    return None if call is None else call_site(run, call)
+    if call is not None:
+        return call_site(run, call)
+    users = [user for each in region.outputs for user in regions.users.get(each, ())]
+    near = [each for user in users for each in user.calls[side][:1]]
+    if theirs is None:
+        return call_site(run, near[0]) if near else None
+    near[:0] = [run.producer[it[side]] for it in region.outputs if it[side] in run.producer]
+    missing = regions.runs[1 - side].calls[theirs]
+    path = inner_path(missing.module).split(".")
+
+    def nearness(call: int) -> tuple[bool, bool, int]:
+        record = run.calls[call]
+        own, places = inner_path(record.module).split("."), (record.location, missing.location)
+        functions = {(each.file, each.function) if each else None for each in places}
+        return own == path, len(functions) == 1, len(commonprefix([own, path]))
+
+    return call_site(run, max(near, key=nearness)) if near else None
 
 
 def _how_it_cuts(run: Run, call: int | None, side: str) -> str:

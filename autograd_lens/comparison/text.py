@@ -33,6 +33,8 @@ def headline(outcome: Outcome) -> str:
         reasons = dict.fromkeys(_UNLIKE[each.kind] for each in outcome.conditions)
         return f"The runs did not start alike: {', and '.join(reasons)}."
     if not outcome.forward and not outcome.backward:
+        if outcome.gradients is None:
+            return "The runs cannot be shown to be the same."
         return "The runs differ, but no single place can be named."
     first = (outcome.forward or outcome.backward)[0].difference
     lead = "The forward pass differs"

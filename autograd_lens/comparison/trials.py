@@ -97,7 +97,7 @@ class Trial:
         try:
             self._finer = self._finer or Trial(self._runs, self._region, torch.float64)
             return self._finer._worst(kind, tolerance)
-        except (UnavailableError, TypeError):  # A kernel or a device without float64.
+        except (UnavailableError, TypeError, RuntimeError):  # A kernel or a device without float64.
             return worst if worst.distance.error > rounding(self._eps, self._region.size) else None
 
     def _feed(self) -> None:
@@ -141,6 +141,7 @@ class Trial:
 
     def _leaf(self, side: int, tensor: int, numbers: Tensor, needs_grad: bool) -> Tensor:
         leaf = self._lifted(numbers.detach().to(self._runs[side].values[tensor].device)).detach()
+        leaf = leaf.clone() if leaf.is_inference() else leaf
         return leaf.requires_grad_(needs_grad and eps_of(leaf.dtype) > 0)
 
     def _lifted(self, tensor: Tensor) -> Tensor:
@@ -161,6 +162,8 @@ class Trial:
             raise UnavailableError(f"{record.name} raised when it ran again: {error}") from error
         if record.kind == "custom":
             self._eps = max(self._eps, _eps_inside(run, call))
+        if run.may_take_item(call):
+            self._eps = max(self._eps, run.eps)
         for index, tensor in made:
             self._eps = max(self._eps, eps_of(tensor.dtype))
             is_cut = not record.grad_enabled or run.tensors[index].is_leaf

@@ -38,10 +38,6 @@ class RightSquare(torch.autograd.Function):
         return 2 * ctx.saved_tensors[0] * gradient
 
 
-def hooked(h):
-    return h.register_hook(lambda gradient: 1.5 * gradient) and h
-
-
 # Each change is one line, so that the line to blame is known.
 FORWARD: list[Change] = [
     lambda h: h + 0.3 * h.detach().tanh(),
@@ -55,6 +51,7 @@ BACKWARD: list[Change] = [
     lambda h: ScaleGradient.apply(h),
     lambda h: 2 * h.detach() - h,
     lambda h: h.data,
+    lambda h: h.register_hook(lambda gradient: 1.5 * gradient) and h,
 ]
 SPELLING: list[Change] = [
     lambda h: h.float().to(h.dtype),

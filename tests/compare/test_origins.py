@@ -186,6 +186,42 @@ def test_a_backward_that_reads_global_state_is_found():
     assert al.compare(a, run(Scaled.apply)).backward.call.startswith("Scaled")
 
 
+def test_a_modules_backward_hook_is_found_under_autocast():
+    torch.manual_seed(0)
+    model, batch, labels = build("Transformer", depth=2)
+    a = traced(model, batch, labels)
+    model[2].up.register_full_backward_hook(lambda module, sent, arrived: (0.9 * sent[0],))
+    found = al.compare(a, traced(model, batch, labels, autocast=True)).backward
+    assert (found.cause, found.module) == ("hook", "model.2.up")
+    assert found.size == pytest.approx(0.1, abs=0.01)
+
+
+def test_a_number_from_item_carries_its_rounding():
+    def normalised(h):
+        return h / h.float().norm().item()
+
+    assert al.compare(run(normalised), run(normalised, autocast=torch.bfloat16)).same
+
+
+def test_a_call_that_b_lacks_is_placed_where_it_would_be():
+    def without_residual(h):
+        return h.tanh()  # <-
+
+    found = al.compare(run(lambda h: h + h.tanh()), run(without_residual)).forward
+    assert (found.location.line, found.partner.call) == (marked_line(without_residual), "add")
+    assert "In b, there is no `add`" in found.message
+
+
+def test_an_inserted_layer_does_not_shift_the_later_ones():
+    torch.manual_seed(0)
+    model = nn.Sequential(*(nn.TransformerEncoderLayer(8, 2, 16, 0) for _ in range(3)))
+    x = torch.randn(3, 5, 8)
+    a = step(model, x)
+    comparison = al.compare(a, step(model.insert(1, nn.Linear(8, 8)), x))
+    assert not comparison.conditions
+    assert {each.module for each in comparison.differences} == {"model.1"}
+
+
 def test_equal_hooks_are_no_difference():
     assert al.compare(run(hooked), run(hooked, autocast=torch.bfloat16)).same
 

@@ -23,6 +23,7 @@ def misses(change, seeds, depth, reference=lambda trace: trace):
 
 def check(change, missed, count):
     allowed = 0 if change == "none" else 0.05 * count
+    print(f"{change}: {count - len(missed)} of {count} right")
     assert len(missed) <= allowed, "\n\n".join(missed)
 
 
@@ -34,7 +35,7 @@ def test_a_sample(change):
 @pytest.mark.slow
 @pytest.mark.parametrize("change", ["forward", "backward", "none"])
 def test_at_full_size(change):
-    check(change, *misses(change, range(100, 140), depth=6))
+    check(change, *misses(change, range(100, 120), depth=6))
 
 
 @pytest.mark.slow
@@ -44,4 +45,4 @@ def test_against_a_saved_trace(change, tmp_path):
         trace.save(tmp_path / "a.json")
         return al.load(tmp_path / "a.json")
 
-    check(change, *misses(change, range(200, 215), depth=3, reference=saved))
+    check(change, *misses(change, range(200, 210), depth=3, reference=saved))

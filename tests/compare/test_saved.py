@@ -58,6 +58,12 @@ def test_two_files_show_the_origin(function, direction, autocast, tmp_path):
     assert comparison.node().location.line in (marked_line(function), marked_line(function) + 1)
 
 
+def test_a_tensor_rebuilt_from_its_numbers_is_a_cut(tmp_path):
+    b = run(lambda h: healthy(torch.tensor(h.tolist())))
+    comparison = al.compare(reloaded(run(healthy), tmp_path), b)
+    assert (comparison.forward, comparison.backward.call) == (None, "tensor")
+
+
 def test_another_machines_rounding_is_no_difference(tmp_path):
     def rounded_otherwise(document):
         document["dataflow"]["torch_version"] = "2.9.0"
