@@ -1,0 +1,109 @@
+"""A comparison in real JupyterLab, and the line that says what a cell's new run has changed."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.lens import IMPORTS, LensView, cut_numbers, use_laptop_screen
+
+MODELS = """
+class FusedSiLU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, h):
+        ctx.save_for_backward(h)
+        return h * h.sigmoid()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.saved_tensors[0].sigmoid()
+
+class Block(nn.Module):
+    def __init__(self, activation):
+        super().__init__()
+        self.linear, self.activation = nn.Linear(4, 4), activation
+
+    def forward(self, h):
+        return self.activation(self.linear(h))
+
+def traced(*activations):
+    torch.manual_seed(0)
+    net, x = nn.Sequential(*map(Block, activations)), torch.randn(2, 4)
+    with al.trace() as t:
+        net(x).square().sum().backward()
+    return t
+
+a = traced(F.silu, F.silu, F.silu, F.silu)
+b = traced(F.silu, F.silu, FusedSiLU.apply, F.silu)
+"""
+
+BROKEN = """%%autograd_lens -o t
+w = torch.tensor([1.5, -2.0], requires_grad=True)
+bias = torch.ones(2, requires_grad=True)
+((w * 3).long() + bias).sum().backward()"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _models(module_lab):
+    use_laptop_screen(module_lab)
+    module_lab.run(IMPORTS + MODELS)
+
+
+def approx(values):
+    return pytest.approx(values, rel=6e-3, abs=6e-6)
+
+
+def test_from_the_comparison_to_the_guilty_node_and_its_call(lab):
+    lab.clear()
+    lens = LensView(lab.run("c = al.compare(a, b)\nc"))
+    expect(lens.el).to_contain_text("The forward pass agrees. The backward pass differs first")
+    expect(lens.finding).to_contain_text("b's FusedSiLU (in net.2)")
+    expect(lens.title).to_have_text("FusedSiLUBackward")
+
+    trial = lens.inspector.get_by_role("group", name="Sent back, given the same gradient")
+    expect(trial.locator(".al-grid")).to_have_count(3)
+    difference, in_a, in_b = lens.numbers(trial)
+    truth = lab.evaluate("a.node(c.node().id).outgoing[0].flatten().tolist()")
+    assert in_a == approx(truth)
+    assert in_b == approx(lab.evaluate("c.node().outgoing[0].flatten().tolist()"))
+    assert difference == pytest.approx([y - x for x, y in zip(in_a, in_b, strict=True)], abs=1e-3)
+    assert not cut_numbers(lens.inspector)
+
+    # The gradients agree above the origin, and differ below it.
+    above, below = lens.node("net.3.linear.weight"), lens.node("net.2.linear.weight")
+    expect(above).to_have_attribute("data-shade", "0")
+    expect(below).to_have_attribute("data-shade", re.compile("[34]"))
+    lens.el.scroll_into_view_if_needed()
+    lab.screenshot("comparison")
+    lens.el.get_by_label("Colour by").select_option("result")
+    expect(below).to_have_attribute("data-shade", "0")
+
+    lens.tab("Details").click()
+    lens.call()
+    assert lens.numbers() == [approx(in_b)]
+    assert lab.evaluate("b.selected.name") == "FusedSiLUBackward"
+
+    lens.tab("Parameters").click()
+    row = lens.el.get_by_role("row").filter(has_text="net.0.linear.weight")
+    error = lab.evaluate("c.parameters[0].relative_error")
+    expect(row).to_contain_text(f"{100 * error:.3g}%")
+    lab.screenshot("comparison-parameters")
+    row.get_by_role("button").click()
+    lens.el.get_by_label("Colour by").select_option("gradient")
+    expect(lens.title).to_have_text("net.0.linear.weight")
+    expect(lens.selected).to_have_attribute("data-shade", re.compile("[34]"))
+
+
+def test_a_cell_that_runs_again_says_what_changed(lab):
+    lab.clear()
+    output = lab.run(BROKEN)
+    LensView(output)
+    expect(output.locator(".al-changes")).to_have_count(0)
+    lab.page.evaluate(
+        "(code) => panel.content.activeCell.model.sharedModel.setSource(code)",
+        BROKEN.replace(".long()", ""),
+    )
+    lab.command("notebook:run-cell")
+    expect(output.locator(".al-changes")).to_have_text(
+        "Since the last run: the cut finding is gone; w now gets a gradient."
+    )
