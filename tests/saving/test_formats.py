@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 import autograd_lens as al
+from autograd_lens.api.state import state_of
 from autograd_lens.graph import storage
 from autograd_lens.render import svg
 from tests.saving.samples import AWKWARD
