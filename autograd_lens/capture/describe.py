@@ -71,7 +71,7 @@ class Description:
             notes=recording.notes,
             error=error_text(recording.error),
             blind_spots=recording.blind_spots,
-            rank=recording.replicas.rank,
+            rank=recording.replicas.rank if recording.replicas.world_size > 1 else None,
             world_size=recording.replicas.world_size,
             replicas=recording.replicas.records(),
             nan_received_in=received.step

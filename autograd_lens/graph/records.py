@@ -186,7 +186,7 @@ class Graph:
     """The exception that the traced code raised, as ``Type: message``."""
     blind_spots: list[BlindSpot] = field(default_factory=list)
     rank: int | None = None
-    """The process's rank in ``torch.distributed``. None outside a distributed job."""
+    """The process's rank in ``torch.distributed``. None unless there are several."""
     world_size: int = 1
     replicas: list[ReplicaRecord] = field(default_factory=list)
     nan_received_in: int | None = None

@@ -57,6 +57,13 @@ def test_a_functions_variables_die_when_it_returns_or_deletes_them():
     assert alive == [None, None]
 
 
+def test_no_frame_stays_marked(tmp_path):
+    before, script = sys._getframe().f_trace, tmp_path / "script.py"
+    script.write_text("import torch\ntorch.ones(2, requires_grad=True).sum().backward()")
+    al.trace_script(script)
+    assert sys._getframe().f_trace is before
+
+
 def test_what_locals_gave_stays_as_it_was():
     def configure(x, rate):
         settings = locals()

@@ -201,6 +201,12 @@ class Stack:
             running = running.f_back
 
     def close(self) -> None:
+        # Without an opener, the frames around the traced code were marked too, and they run on.
+        running = sys._getframe() if self._opener is None else None
+        while running is not None:
+            if type(running.f_trace) is _Mark and running.f_trace in self._depths:
+                running.f_trace = None
+            running = running.f_back
         self._opener = None
         self._unwind(0)
 
