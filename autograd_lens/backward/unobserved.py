@@ -19,15 +19,8 @@ def replay_unobserved(recording: Recording) -> None:
         finally:
             kept.error = raised
         kept.seconds.clear()  # They would be the replay's.
-        differs = False
         for leaf, gradient in measured.items() if raised is None else ():
-            replayed = (kept.incoming.get(leaf) or (None,))[0]
-            found = replayed.summary if replayed else None
-            was_bad = gradient.summary is not None and gradient.summary.state == "non-finite"
-            if found is None or (was_bad and found.state != "non-finite"):
-                kept.incoming[leaf], differs = (gradient,), differs or found is not None
-        if differs:
-            recording.note(
-                f"In step {kept.step}, `.grad` held a NaN or Inf that the nodes do not give when "
-                "they run again. A hook may have put it there, or an earlier backward call."
-            )
+            # A NaN that the replay does not give is left out, so that no node is blamed for it.
+            is_finite = gradient.summary is not None and gradient.summary.state != "non-finite"
+            if is_finite and leaf not in kept.incoming:
+                kept.incoming[leaf] = (gradient,)
