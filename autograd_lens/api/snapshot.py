@@ -40,8 +40,8 @@ VERSION = 2
 
 _NODES_PER_CHUNK = 250
 _MOST_PARAMETER_LINES = 10_000
-_LARGE_TENSORS_PER_NODE = 4
-"""A result, its gradient, and about two saved tensors."""
+_LARGE_TENSORS_PER_NODE = 3
+"""A gradient, and about two saved tensors."""
 
 
 class SavedNode(TypedDict):
@@ -150,9 +150,11 @@ def _tensors_of(node: Node, record: NodeRecord) -> Iterator[tuple[str, torch.Ten
     for role, read in gradients.items():
         with suppress(LensError):
             yield from ((f"{role} {at}", tensor) for at, tensor in enumerate(read()[:MOST_ROWS]))
-    for slot in range(min(len(record.outputs), MOST_ROWS)):
-        with suppress(LensError):
-            yield f"value {slot}", value_of(node, slot)
+    # A result from inside one of torch's functions is found by running that function again.
+    for slot, output in enumerate(record.outputs[:MOST_ROWS]):
+        if output is not None and not is_large(output.shape):
+            with suppress(LensError):
+                yield f"value {slot}", value_of(node, slot)
 
 
 def _parameter_tables(

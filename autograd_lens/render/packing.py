@@ -6,6 +6,7 @@ import base64
 import gzip
 import itertools
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class TensorStore:
         """The more large tensors there are to come, the coarser the picture of each."""
         side = math.isqrt(_MOST_CELLS // max(large_tensors, 1))
         self._side = min(max(side, _SHORTEST_SIDE), _LONGEST_SIDE)
-        self._numbers: dict[str, int] = {}
+        self._numbers: dict[Hashable, int] = {}
         self.slices: list[list[TensorPage]] = []
 
     def first_slice(self, tensor: torch.Tensor) -> TensorPage:
@@ -57,7 +58,7 @@ class TensorStore:
         if 1 < math.prod(first.shape[:-2]) <= _MOST_SLICES and not is_large(tensor):
             indices = map(list, itertools.product(*map(range, first.shape[:-2])))
             pages += [tensor_page(tensor, index) for index in indices if index != first.index]
-        number = self._numbers.setdefault(compact_json(plain(pages)), len(self.slices))
+        number = self._numbers.setdefault(tuple(map(_contents, pages)), len(self.slices))
         if number == len(self.slices):
             self.slices.append(pages)
         return number
@@ -65,6 +66,11 @@ class TensorStore:
 
 def is_large(tensor: torch.Tensor | tuple[int, ...]) -> bool:
     return (math.prod(tensor) if isinstance(tensor, tuple) else tensor.numel()) > _MOST_WHOLE
+
+
+def _contents(page: TensorPage) -> Hashable:
+    arrays = (each.tobytes() for each in (page.values, page.imaginary) if each is not None)
+    return repr((page.shape, page.dtype, page.index, page.summary, page.histogram)), *arrays
 
 
 def _array(values: np.ndarray) -> dict[str, object]:

@@ -10,6 +10,7 @@ import { Stepper } from "./stepping";
 import type { Snapshot } from "./types";
 
 const MOST_MEMBERS = 64;
+const NOT_HELD = "This file does not hold that tensor. It has only the small forward results.";
 
 export type Answer<Name extends RequestName> = (
   params: Params<Name>,
@@ -124,7 +125,7 @@ class Session {
     const saved = role === "saved" && facts.saved.find(({ name }) => name === keys[0])?.page;
     const number = key in tensors ? tensors[key] : this.stepper?.tensor(node, role, keys);
     const slices = saved ? [saved] : (await this.parts.get("tensors"))[number ?? -1];
-    if (!slices) throw new Error("The lens did not see this tensor, so the file does not hold it.");
+    if (!slices) throw new Error(NOT_HELD);
     const slice = slices.find((page) => !index || String(page.index) === String(index));
     if (slice) return slice;
     throw new Error(
