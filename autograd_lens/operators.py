@@ -113,6 +113,7 @@ TABLE = (
     _row("add radd iadd", "adds", symbol="+"),
     _row("sub subtract isub", "adds", signs=(1, -1), symbol="-"),
     _row("rsub", "adds", signs=(-1, 1)),
+    _row("lerp", "adds"),
     _row("neg negative", "rearranges", signs=(-1,)),
     _row("cat concat concatenate stack hstack vstack row_stack dstack column_stack", "joins"),
     _row("sum mean nansum nanmean", "reduces"),

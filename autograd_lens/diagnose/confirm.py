@@ -25,7 +25,7 @@ def what_if(facts: Facts, found: Observation) -> list[Phrase]:
         key = key if identities else "recorded"
         total = subject.term.value if subject.term else total
     elif isinstance(subject, Zero | DeadTerm) and (op := subject.end.node.op):
-        if not has(op, "is stepwise", "rectifies", "saturates"):
+        if not has(op, "is stepwise", "rectifies", "saturates") or has(op, "normalises"):
             return []
         call, total = op, subject.term if isinstance(subject, DeadTerm) else total
         identities = {x for x in facts.flow.ops if x.site is op.site and x.name == op.name}

@@ -106,8 +106,14 @@ class DeadEnd:
         return {copy.numel() for copy in readable if summary_of(copy).state == "zero"}
 
     def _is_target(self, value: Value) -> bool:
-        target = self.link.target if self.link else self.node
-        return value.leaf is target.leaf if value.leaf else value.grad_fn is target.grad_fn
+        """Whether the edge leads to the value, perhaps through views that the call made of it."""
+        node: LiveNode | None = self.link.target if self.link else self.node
+        while node is not None:
+            if value.leaf is node.leaf if value.leaf else value.grad_fn is node.grad_fn:
+                return True
+            is_own_view = node.op is self.node.op and has(node, "rearranges")
+            node = node.edges[0][0] if is_own_view else None
+        return False
 
 
 def dead_leaves(facts: Facts) -> dict[Leaf, Pass]:
@@ -119,7 +125,9 @@ def dead_leaves(facts: Facts) -> dict[Leaf, Pass]:
         wanted = None if each.wanted is None else {value.leaf for value in each.wanted}
         for node in each.nodes:
             if node.leaf is not None and (wanted is None or node.leaf in wanted):
-                if live is None or node in live or 0 in node.leaf.first.shape:
+                # The point at which a derivative is taken, for a later loss, does not learn.
+                is_point = each.create_graph and not node.leaf.is_parameter
+                if live is None or node in live or is_point or 0 in node.leaf.first.shape:
                     alive.add(node.leaf)
                 found[node.leaf] = each
     return {leaf: each for leaf, each in found.items() if leaf not in alive}

@@ -115,7 +115,7 @@ class Examination:
         if any(cause.observation.stage is Stage.NON_FINITE for cause, _ in self._told):
             return self._passed("finite_but_scaled")
         spoilt = (each for each in self._facts.passes if each not in self._facts.intact)
-        in_steps = any(each.state == "non-finite" for each in self._recording.steps)
+        in_steps = any(row.fault == "non-finite" for row in self._recording.training.history)
         if in_steps or any(each.error is None for each in spoilt):
             return "inconclusive", self._say("stray")
         return self._passed("finite") if self._is_judged else self._skipped("not_judged")

@@ -35,7 +35,7 @@ def gradient_nearby(facts: LeafFacts, leaf: Leaf, total: Value) -> float | None:
     def jittered(tensor: Tensor) -> Tensor:
         generator = torch.Generator().manual_seed(0)
         noise = torch.randn(tensor.shape, generator=generator, device="cpu").to(tensor)
-        return tensor + noise * (0.1 * (float(tensor.abs().mean()) or 1))
+        return tensor + noise * (0.1 * (float(tensor.detach().abs().mean()) or 1))
 
     found = _replay(facts, leaf, total, jittered)
     return None if found is None else found[1]

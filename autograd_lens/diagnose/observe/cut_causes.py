@@ -162,6 +162,9 @@ def _follow_way(facts: Facts, line: CutLine, found: Observation) -> None:
     enters_module = any(value.leaf and value.leaf.module and value.producer for value in way[1:3])
     if enters_module and found.kind == "cut" and cut.source.leaf is None:
         fixes = [Phrase("cut.copied_into")]
+    join = next((value.producer for value in way if value.requires_grad), None)
+    if line.damage == "leaves" and has(cut.op, "detaches") and has(join, "scales"):
+        fixes = [Phrase("cut.weight")]
     added = [value for op in calls[:2] if has(op, "adds") for value in op.sources]
     if line.damage == "leaves" and is_straight_through(cut, (v for v in added if v.requires_grad)):
         fixes = [Phrase("cut.estimator")]

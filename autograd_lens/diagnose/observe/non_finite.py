@@ -33,7 +33,8 @@ def observe(facts: Facts) -> Iterator[Observation]:
     in_passes = [_forward(facts, x) or _backward(facts, x) for x in facts.recording.passes]
     for found in filter(None, [*in_passes, _without_backward(facts)]):
         step = found.backward_pass.step if found.backward_pass else found.step or 0
-        found.identity, found.rank, found.step = Stage.NON_FINITE, (-step, 0), step
+        is_guess = found.backward_pass is not None and found.backward_pass.guessed
+        found.identity, found.rank, found.step = Stage.NON_FINITE, (-step, -is_guess), step
         if step:
             found.cause = Phrase("non_finite.in_step", step=step, cause=found.cause)
         born = found.subject.value if isinstance(found.subject, BornInForward) else None
@@ -75,28 +76,40 @@ def _forward(facts: Facts, backward: Pass) -> Observation | None:
 def _without_backward(facts: Facts) -> Observation | None:
     """The first value that the code tested, that torch refused, or that a round left behind."""
     recording, flow = facts.recording, facts.flow
-    failed = recording.failed_op
-    refused = [failed] if failed and failed.inputs and failed.error is recording.error else []
-    for op in (*flow.escapes, *refused):
-        stops = recording.error is not None and (op is failed or op is flow.ops[-1])
-        is_left_behind = op.step in recording.kept_steps and op.inputs[0].requires_grad
-        if not (stops or type(op.escaped) is bool or (is_left_behind and is_scalar(op.inputs[0]))):
+    last_pass = max((each.op.index for each in recording.passes if each.op), default=None)
+    for op in flow.ops:
+        stops = recording.error is not None and (op.error is recording.error or op is flow.ops[-1])
+        if (stops and op.inputs and not has(op, "differentiates")) or type(op.escaped) is bool:
+            tests = flow.upstream(op.inputs, lambda value: not value.is_float)
+            seen = [
+                *op.inputs,
+                *(x for each in tests if not each.is_float for x in flow.parents(each)),
+            ]
+        elif op.step in recording.kept_steps or (last_pass is not None and op.index > last_pass):
+            ends = (each for each in op.outputs if each.grad_fn and is_scalar(each))
+            seen = [x for x in ends if not any(y.grad_fn for y in flow.children(x))]
+        else:
             continue
-        tests = flow.upstream(op.inputs, lambda value: not value.is_float)
-        seen = [*op.inputs, *(x for test in tests if not test.is_float for x in flow.parents(test))]
-        value = next((each for each in seen if is_non_finite(each.kept)), None)
-        if value is None or not (stops or value in facts.varying):
-            continue
-        born = births.birth_of(facts, value)
-        is_mask = births.is_written_out(born) and not births.has_nan(value)
-        # A pass accounts for what it was computed from, and for the gradients that it gives.
-        in_pass = any(value in facts.upstream(each) for each in recording.passes)
-        if not (is_mask or in_pass or is_gradient_read(born.producer)):
-            outcome = Phrase("non_finite.refused" if stops else "non_finite.no_backward")
-            found = _born_forward(facts, born, outcome)
-            found.places[2:2], found.step = facts.at(op, "noticed here")[:1], op.step
-            return found
+        for value in (each for each in seen if is_non_finite(each.kept)):
+            born = births.birth_of(facts, value)
+            if (stops or _is_fault(facts, value)) and not _is_in_pass(facts, value, born):
+                outcome = Phrase("non_finite.refused" if stops else "non_finite.no_backward")
+                found = _born_forward(facts, born, outcome)
+                found.places[2:2], found.step = facts.at(op, "noticed here")[:1], op.step
+                if births.has_nan(value) or not births.is_written_out(born):
+                    return found
     return None
+
+
+def _is_fault(facts: Facts, value: Value) -> bool:
+    """Some infinite scores are a mask, and a metric of counts has no bearing on a gradient."""
+    floats = facts.flow.upstream([value], lambda each: each.is_float)
+    return (births.has_nan(value) or is_scalar(value)) and any(x.requires_grad for x in floats)
+
+
+def _is_in_pass(facts: Facts, value: Value, born: Value) -> bool:
+    """A pass accounts for what it was computed from, and for the gradients that it gives."""
+    return is_gradient_read(born.producer) or any(value in facts.upstream(x) for x in facts.passes)
 
 
 def _is_model_state(facts: Facts, value: Value) -> bool:

@@ -32,8 +32,11 @@ def cause_of(end: DeadEnd) -> Phrase:
         value = node.leaf or next(iter((node.values or {}).values()), node)
         if _is_hooked_away(end):
             return Phrase("zero.hook", value=value)
-        if (norm := _norm_of_single_values(end)) is not None:
-            return Phrase("zero.only_the_sign", call=norm)
+        users = {each.source.op for each in end.senders}
+        if len(users) == 1 and (norm := users.pop()) and has(norm, "normalises"):
+            dim, shape = (norm.kwargs or {}).get("dim"), norm.sources[0].shape
+            is_single = isinstance(dim, int) and shape and shape[dim] == 1
+            return Phrase("zero.only_the_sign" if is_single else "zero.normalised_away", call=norm)
         return Phrase("zero.meet_and_cancel", value=value)
     if end.zero_factor is not None and not end.empty_value:
         return told("zero.factor", factor=end.zero_factor)
@@ -124,16 +127,6 @@ def _is_hooked_away(end: DeadEnd) -> bool:
     if len(links) == 1 or len(copies) < len(links) or end.node.output_count > 1:
         return len(links) == 1
     return summary_of(sum(copies[1:], copies[0])).norm > 1e-3 * max(each.norm for each in links)
-
-
-def _norm_of_single_values(end: DeadEnd) -> LiveNode | None:
-    """A node of the tensor's only user, if that divides each element by its own size."""
-    users = [each.source for each in end.signal.arriving[end.node]]
-    op = users[0].op if len({each.op for each in users}) == 1 else None
-    if op is None or not has(op, "normalises") or not op.sources:
-        return None
-    dim, shape = (op.kwargs or {}).get("dim"), op.sources[0].shape
-    return users[0] if isinstance(dim, int) and shape and shape[dim] == 1 else None
 
 
 def _ignores_every_label(node: LiveNode) -> bool:

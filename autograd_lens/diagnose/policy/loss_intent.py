@@ -31,6 +31,11 @@ def judge(broadcast: Broadcast, found: Observation, facts: Facts) -> Judgement |
         others = (x for x in user.sources if tuple(x.shape) == shape and x not in pairs)
         if not all(_is_broadcast_too(facts, each) for each in others):
             return None  # It meets a matrix that is pairwise by design, such as a mask.
+    distances = (x for user in users if has(user, "raises to a power") for x in user.outputs)
+    if any(
+        has(x.producer, "saturates") for x in facts.flow.downstream(distances, pairs.__contains__)
+    ):
+        return None  # A kernel turns each distance into a similarity.
     is_squared_error = has(op, "adds") and all(
         has(user, "raises to a power", "reduces", "scales", "rearranges") for user in users
     )
