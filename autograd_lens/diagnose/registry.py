@@ -6,6 +6,7 @@ from typing import Any
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.observation import Judgement, Observation
 from autograd_lens.diagnose.observe import (
+    compiled_regions,
     cuts,
     divergence,
     frozen,
@@ -16,7 +17,9 @@ from autograd_lens.diagnose.observe import (
     optimizers,
     overwrites,
     refusals,
+    replicas,
     spent_graphs,
+    tangents,
     unused,
     zeros,
 )
@@ -34,6 +37,7 @@ from autograd_lens.diagnose.policy import (
 Detector = Callable[[Facts], Iterable[Observation]]
 
 DETECTORS: tuple[Detector, ...] = (
+    compiled_regions.observe,
     cuts.observe,
     divergence.observe,
     frozen.observe,
@@ -44,7 +48,9 @@ DETECTORS: tuple[Detector, ...] = (
     optimizers.observe,
     overwrites.observe,
     refusals.observe,
+    replicas.observe,
     spent_graphs.observe,
+    tangents.observe,
     unused.observe,
     zeros.observe,
 )

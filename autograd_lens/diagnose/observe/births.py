@@ -117,6 +117,8 @@ def remedy(facts: Facts, op: Op | None) -> Phrase | None:
     overflows = any(value.summary and value.summary.infs for value in op.outputs)
     is_half = any(value.dtype is torch.float16 for value in op.outputs)
     known = operator_of(op).remedy
+    if has(op, "runs compiled"):
+        return Phrase("non_finite.known", remedy=known)
     if any(map(is_written_out, op.outputs)):
         return Phrase("non_finite.mask_input")
     if op.name == OPTIMIZER_STEP:

@@ -56,7 +56,10 @@ def _leaves_cut_off(facts: Facts) -> Iterator[Observation]:
     after = facts.flow.downstream(facts.used_values(lacking))
     for backward in facts.intact if after else ():
         got_nothing = backward.op is not None and not backward.op.outputs
-        if _has_no_graph(facts, backward) or not (backward.wanted is None or got_nothing):
+        # torch.func gives zeros, and no error, for an argument that the result does not reach.
+        is_silent = any(x.producer and x.producer.stands_for for x in backward.wanted or ())
+        wants_all = backward.wanted is None or got_nothing or is_silent
+        if _has_no_graph(facts, backward) or not wants_all:
             continue
         cuts = facts.flow.cuts_into(value for value in facts.upstream(backward) if value in after)
         lines = by_line(facts, (cut for cut in cuts if cut.source in after), backward)
