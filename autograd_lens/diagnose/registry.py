@@ -6,11 +6,15 @@ from typing import Any
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.observation import Judgement, Observation
 from autograd_lens.diagnose.observe import (
+    after_backward,
     compiled_regions,
     cuts,
     divergence,
     frozen,
+    gradient_handling,
+    idle_updates,
     losses,
+    lost_gradients,
     magnitude,
     non_finite,
     non_leaf,
@@ -19,6 +23,7 @@ from autograd_lens.diagnose.observe import (
     refusals,
     replicas,
     spent_graphs,
+    spikes,
     tangents,
     unused,
     zeros,
@@ -31,17 +36,22 @@ from autograd_lens.diagnose.policy import (
     loss_intent,
     surrogates,
     unused_intent,
+    update_intent,
     zero_intent,
 )
 
 Detector = Callable[[Facts], Iterable[Observation]]
 
 DETECTORS: tuple[Detector, ...] = (
+    after_backward.observe,
     compiled_regions.observe,
     cuts.observe,
     divergence.observe,
     frozen.observe,
+    gradient_handling.observe,
+    idle_updates.observe,
     losses.observe,
+    lost_gradients.observe,
     magnitude.observe,
     non_finite.observe,
     non_leaf.observe,
@@ -50,6 +60,7 @@ DETECTORS: tuple[Detector, ...] = (
     refusals.observe,
     replicas.observe,
     spent_graphs.observe,
+    spikes.observe,
     tangents.observe,
     unused.observe,
     zeros.observe,
@@ -65,4 +76,5 @@ JUDGES: dict[type, Callable[[Any, Observation, Facts], Judgement | None]] = {
     unused.Unused: unused_intent.judge,
     zeros.DeadTerm: zero_intent.judge_term,
     zeros.Zero: zero_intent.judge,
+    **update_intent.JUDGES,
 }
