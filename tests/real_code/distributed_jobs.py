@@ -1,0 +1,168 @@
+"""One rank of a two-rank gloo job: `python -m tests.real_code.distributed_jobs RANK FOLDER JOB...`.
+
+Each job runs untraced and traced, must give the same bits, and is saved in a folder of its name.
+"""
+
+import sys
+from contextlib import nullcontext, suppress
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+import autograd_lens as al
+from autograd_lens.api.ranks import rank_file
+from autograd_lens.api.state import state_of
+from autograd_lens.capture.collectives import collective_count
+
+
+class Net(nn.Module):
+    def __init__(self, between=torch.tanh, uses_aux=True):
+        super().__init__()
+        self.body, self.head, self.aux = nn.Linear(4, 4), nn.Linear(4, 2), nn.Linear(4, 2)
+        self.between, self.uses_aux = between, uses_aux
+
+    def forward(self, x):
+        hidden = self.between(self.body(x))
+        return self.head(hidden) + (self.aux(hidden) if self.uses_aux else 0)
+
+
+def train(model, call=None, *, nan_in=None, unsynced=(), parts=1, average=False, steps=4):
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    torch.manual_seed(dist.get_rank())
+    for step in range(steps):
+        optimizer.zero_grad()
+        for part in range(parts):
+            shift = -9 if step == nan_in and dist.get_rank() == 1 else 1
+            x = (torch.rand(8, 4) + shift).log()
+            with model.no_sync() if part in unsynced else nullcontext():
+                (call or model)(x).square().mean().backward()
+        for parameter in model.parameters() if average else ():
+            dist.all_reduce(parameter.grad)
+        optimizer.step()
+    return model
+
+
+def bypassed(**options):
+    model = DDP(Net())
+    return train(model, model.module, **options)
+
+
+def skipping_later():
+    model = DDP(Net())
+    answers = iter([True, True, False, False])
+
+    def call(x):
+        model.module.uses_aux = next(answers)
+        return model(x)
+
+    return train(model, call)
+
+
+def sharded(model):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh("cpu", (2,))
+    fully_shard(model.head, mesh=mesh)
+    return fully_shard(model, mesh=mesh)
+
+
+def tensor_parallel(model):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor.parallel import (
+        ColwiseParallel,
+        RowwiseParallel,
+        parallelize_module,
+    )
+
+    plan = {"body": ColwiseParallel(), "head": RowwiseParallel(), "aux": RowwiseParallel()}
+    return parallelize_module(model, init_device_mesh("cpu", (2,)), plan)
+
+
+class SumOverRanks(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        dist.all_reduce(x := x.clone())
+        return x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        dist.all_reduce(gradient := gradient.clone())
+        return gradient
+
+
+JOBS = {
+    "ddp": lambda: train(DDP(Net())),
+    "ddp-accumulating": lambda: train(DDP(Net()), parts=2, unsynced=[0]),
+    "ddp-never-synced": lambda: train(DDP(Net()), parts=2, unsynced=[1]),
+    "ddp-bypassed": bypassed,
+    "ddp-averaged-by-hand": lambda: bypassed(average=True),
+    "ddp-nan": lambda: train(DDP(Net()), nan_in=2),
+    "ddp-unused": lambda: train(
+        DDP(Net(uses_aux=dist.get_rank() == 0), find_unused_parameters=True)
+    ),
+    "ddp-unused-error": lambda: train(DDP(Net(uses_aux=False))),
+    "ddp-unused-later": skipping_later,
+    "ddp-own-collective": lambda: train(DDP(Net(SumOverRanks.apply))),
+    "by-hand": lambda: train(Net(), average=True),
+    "by-hand-nan": lambda: train(Net(), average=True, nan_in=2),
+    "by-hand-forgotten": lambda: train(Net()),
+    "watch": lambda: train(DDP(Net()), steps=30),
+    "watch-nan": lambda: train(DDP(Net()), nan_in=21, steps=30),
+    "watch-bypassed": lambda: bypassed(steps=30),
+    "fsdp": lambda: train(sharded(Net())),
+    "fsdp-cut": lambda: train(sharded(Net(torch.Tensor.detach))),
+    "fsdp-nan": lambda: train(sharded(Net()), nan_in=2),
+    "dtensor": lambda: train(tensor_parallel(Net())),
+    "dtensor-flat": lambda: train(tensor_parallel(Net(torch.round))),
+}
+
+
+def outcome(job, block):
+    torch.manual_seed(0)
+    before, weights = collective_count(), None
+    try:
+        with block:
+            model = job()
+        weights = [getattr(x, "_local_tensor", x).detach() for x in model.parameters()]
+    except RuntimeError as error:
+        if "Expected to have finished reduction" not in str(error):
+            raise
+    return weights, collective_count() - before
+
+
+def use_everything(trace):
+    """On one rank only, so that a collective would go unanswered."""
+    before = collective_count()
+    trace.verify()
+    for node in trace.nodes:
+        with suppress(al.LensError):
+            node.call()
+    with suppress(al.LensError):
+        trace.stepper().run()
+    assert collective_count() == before
+
+
+def main(rank, folder, names):
+    store = f"file://{folder}/store"
+    dist.init_process_group("gloo", store, timedelta(seconds=60), world_size=2, rank=rank)
+    for name in names:
+        expected = outcome(JOBS[name], nullcontext())
+        trace = al.watch() if name.startswith("watch") else al.trace()
+        actual = outcome(JOBS[name], trace)
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+        if failure := state_of(trace).recording.failure:
+            raise failure
+        (folder / name).mkdir(exist_ok=True)
+        trace.save(rank_file(folder / name, rank))
+        if rank == 0 and name in ("ddp-unused", "ddp-own-collective", "fsdp", "dtensor"):
+            use_everything(trace)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
