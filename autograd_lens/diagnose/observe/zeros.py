@@ -120,9 +120,10 @@ def _is_constant(value: Value) -> bool:
 
 def _blame_zero_weights(facts: Facts, found: Observation, end: DeadEnd, dead: set[Leaf]) -> None:
     """Weights that are all zeros, and that hold each other's gradient at zero."""
-    zeros = facts.flow.upstream([end.zero_factor], is_all_zero) if end.zero_factor else {}
-    others = [value.leaf for value in zeros if value.leaf and value.leaf in dead]
+    factors = filter(is_all_zero, end.node.op.sources) if end.zero_factor and end.node.op else ()
+    zeros = facts.flow.upstream(factors, is_all_zero)
     own = [leaf for leaf in end.leaves if any(map(is_all_zero, facts.values_of.get(leaf, ())))]
+    others = [x.leaf for x in zeros if x.leaf and x.leaf in dead and x.leaf not in own[:1]]
     if others and own:
         found.cause = Phrase("zero.both_factors", first=own[0], second=others[0])
         setters = filter(None, (_last_set(facts, own[0]), _last_set(facts, others[0])))
