@@ -279,9 +279,10 @@ class Recorder(LensMode):
         steps, held, result, error = self.steps, args, None, None
         try:
             switch = self._reader.switches.current()
-            if switch is not None and not steps.rounds.is_inside:
-                context = None  # Such as validation, between two epochs.
-            else:
+            context = None  # For validation between two epochs, say.
+            if steps.rounds.is_inside:
+                context = steps.contexts.of(frame, steps.rounds.code)
+            elif switch is None:
                 context = self._stack.context(frame)
             if list in map(type, args):  # The user may go on filling it.
                 held = tuple([list(each) if type(each) is list else each for each in args])

@@ -12,6 +12,7 @@ from torch import Tensor
 from autograd_lens.capture.backward.nodes import next_sequence_number
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.forward.frames import Stack
+from autograd_lens.capture.forward.sources import Site
 from autograd_lens.capture.keeping import readable_part
 from autograd_lens.capture.options import StepLimitReached
 from autograd_lens.capture.steps import pruning
@@ -22,7 +23,7 @@ from autograd_lens.capture.steps.light_pass import LightPass
 from autograd_lens.capture.steps.norms import Measurements, norm_of, value_of
 from autograd_lens.capture.steps.records import Backward, BackwardLine, Incidents, Tracked
 from autograd_lens.capture.steps.rounds import Rounds, Where
-from autograd_lens.capture.steps.tape import Entry, Tape
+from autograd_lens.capture.steps.tape import Contexts, Entry, Tape
 from autograd_lens.capture.steps.updates import UpdateLog
 from autograd_lens.graph.steps import HistoryRow, total_norm
 
@@ -52,6 +53,7 @@ class StepLog:
         self.numbers = StepNumbers()
         self.lines: dict[Where, BackwardLine] = {}
         self.tape = Tape()
+        self.contexts = Contexts(stack)
         self.is_examined = True
         """The running step is recorded in full, as every step of a trace is."""
         self.examined_count = 0
@@ -89,6 +91,10 @@ class StepLog:
         ):
             self.next_step()
 
+    def site_of(self, where: Where, frame: FrameType) -> Site | None:
+        where.site = where.site or self.stack.user_site(frame)
+        return where.site
+
     def before_backward(self, frame: FrameType) -> BackwardLine:
         self.settle()
         self.enter(frame, is_event=True)
@@ -109,7 +115,7 @@ class StepLog:
         else:
             self._join(self.rounds.widen_for_backward(outer))
         if where not in self.lines:
-            self.lines[where] = BackwardLine(self.stack.user_site(frame))
+            self.lines[where] = BackwardLine(self.site_of(where, frame))
         self.updates.read_holdings()
         self.recording.replicas.before_backward(self.lines[where])
         return self.lines[where]
@@ -145,7 +151,7 @@ class StepLog:
     ) -> Backward:
         """Start measuring. ``returned`` is what ``autograd.grad`` gave, ``reached`` first."""
         gradients = self.gradients.read(reached) if returned is None else returned
-        parts = (part for part in map(readable_part, roots) if part is not None)
+        parts = [part for part in map(readable_part, roots) if part is not None]
         losses = [part.detach() for part in parts if part.numel() == 1 and not part.is_complex()]
         scale, self.scale = self.scale, None
         measurements = Measurements([*gradients, *losses, scale])
@@ -232,6 +238,7 @@ class StepLog:
         """Record the rest of this step in full, and keep what it has done so far."""
         if not self.is_examined:
             self.flush()
+            self.contexts.forget()
             self.recording.values.stop_borrowing()
             self.is_examined = True
 
@@ -298,6 +305,7 @@ class StepLog:
     def next_step(self, examines: bool = False) -> None:
         self._end_step(is_last=False)
         self.tell()
+        self.contexts.rewind()
         options = self.recording.options
         self.rounds.step = self.recording.step = self.step + 1
         if options.max_steps is not None and self.step >= options.max_steps:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from autograd_lens.capture.keeping import readable_part
+from autograd_lens.capture.wrappers import is_transformed
 from autograd_lens.errors import UnavailableError
 from autograd_lens.ops.abi import Numbers
 from autograd_lens.ops.statistics import Measurement, as_tensor, measure
@@ -24,7 +25,8 @@ class Measurements:
         self._on_device: dict[torch.device, list[int]] = {}
         self._numbers: list[Numbers | None] | None = None
         for tensor in tensors:
-            part = None if tensor is None else readable_part(tensor)
+            is_plain = type(tensor) is Tensor and not is_transformed(tensor)
+            part = tensor if is_plain or tensor is None else readable_part(tensor)
             try:
                 self._started.append(None if part is None else measure(part))
             except UnavailableError:

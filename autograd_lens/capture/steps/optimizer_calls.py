@@ -51,7 +51,7 @@ class OptimizerCall:
         if log.optimizer_at is None:
             log.enter(frame, is_event=True)
             self._where = log.rounds.locate(frame)
-            self._update = log.updates.begin(optimizer, log.stack.user_site(frame))
+            self._update = log.updates.begin(optimizer, log.site_of(self._where, frame))
             log.optimizer_at = self._where
             if not self._has_closure:
                 self._apply()

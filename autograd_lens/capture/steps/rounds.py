@@ -7,11 +7,11 @@ round ends when the code is seen at an earlier place in that loop, and no inner 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from autograd_lens.capture.forward.flow import Op
-from autograd_lens.capture.forward.sources import PACKAGE_FOLDER, TORCH_FOLDER
+from autograd_lens.capture.forward.sources import PACKAGE_FOLDER, TORCH_FOLDER, Site
 from autograd_lens.capture.steps.bytecode import Layout, Loop, layout_of
 
 _HIDDEN_FOLDERS = (TORCH_FOLDER, PACKAGE_FOLDER)
@@ -41,10 +41,12 @@ class LoopAt(NamedTuple):
 class Where:
     """A call stack up to the script or the cell. There is one object for each."""
 
-    __slots__ = ("loops", "stack")
+    __slots__ = ("loops", "site", "stack")
 
     def __init__(self, stack: CallStack, left_out: set[tuple[object, ...]]) -> None:
         self.stack = stack
+        self.site: Site | None = None
+        """The user's line, once someone has asked for it."""
         found = (
             LoopAt(depth, id(layout.code), loop)
             for depth, (layout, offset) in enumerate(stack)
@@ -83,6 +85,11 @@ class Rounds:
     @property
     def is_looping(self) -> bool:
         return self._loop is not None
+
+    @property
+    def code(self) -> CodeType:
+        """Of the function that holds the training loop."""
+        return self._path[0].layout.code
 
     def locate(self, frame: FrameType | None) -> Where:
         frames = []
