@@ -58,6 +58,27 @@ def test_loop_variables_beside_the_trace():
     assert leaves(trace)[-1] == "weights[1]"
 
 
+def test_a_loop_variable_that_stopped_at_the_first_model():
+    nets = [layer(), layer()]
+    with al.trace() as trace:
+        sum(each(torch.ones(2)) for each in nets).sum().backward()
+        for net in nets:
+            if net.training:
+                break
+    assert leaves(trace) == ["nets[0].weight", "nets[1].weight"]
+
+
+def test_a_callees_wrapper_does_not_rename_the_model():
+    def solve(func):
+        func = nn.Sequential(func)
+        return func(torch.ones(2))
+
+    field = layer()
+    with al.trace() as trace:
+        solve(field).sum().backward()
+    assert leaves(trace) == ["field.weight"]
+
+
 class Trainer:
     def __init__(self):
         self.critic = nn.Sequential(layer())

@@ -69,11 +69,16 @@ def has_nameless_argument(op: Op) -> bool:
 
 def name_everything(recording: Recording, variables: Mapping[str, Any]) -> None:
     """Name what the variables hold, and list the trace's leaves."""
-    things = named_things(variables)
-    holders = sorted(recording.values.holders.items(), key=lambda pair: pair[0][0])
-    things += [(name, thing) for (_, name), thing in holders]
+    by_depth = {0: named_things(variables)}
+    for (depth, name), thing in recording.values.holders.items():
+        by_depth.setdefault(depth, []).append((name, thing))
     recording.values.holders.clear()
-    _name_modules(recording, things)
+    things: list[Named] = []
+    # What a callee wraps a model in must not rename it.
+    for depth in sorted(by_depth):
+        _name_held_modules(recording, by_depth[depth])
+        things += by_depth[depth]
+    _name_other_modules(recording, {name for name, _ in things})
     named: set[int] = set()
     for name, thing in things:
         if _is(thing, Optimizer):
@@ -91,11 +96,10 @@ def name_everything(recording: Recording, variables: Mapping[str, Any]) -> None:
     _list_leaves(recording)
 
 
-def _name_modules(recording: Recording, things: list[Named]) -> None:
-    called = recording.called_modules
+def _name_held_modules(recording: Recording, things: list[Named]) -> None:
     held: dict[int, Named] = {}
     for name, thing in things:
-        if _is(thing, nn.Module):
+        if _is(thing, nn.Module) and id(thing) not in recording.module_paths:
             held.setdefault(id(thing), (name, thing))
     trees: list[list[tuple[str, nn.Module]]] = []
     inner: set[int] = set()
@@ -107,8 +111,10 @@ def _name_modules(recording: Recording, things: list[Named]) -> None:
     for tree in sorted(trees, key=lambda tree: id(tree[0][1]) in inner):
         if _takes_part(recording, tree):
             _name_tree(recording, tree)
-    taken = {name for name, _ in things}
-    for module in called.values():
+
+
+def _name_other_modules(recording: Recording, taken: set[str]) -> None:
+    for module in recording.called_modules.values():
         if id(module) not in recording.module_paths:
             name = next(each for each in _spare_names(module) if each not in taken)
             if any(True for _ in module.parameters()):

@@ -35,7 +35,9 @@ def named_things(variables: Mapping[str, Any]) -> list[Named]:
         # `for layer in layers` leaves a variable on one member, and none on the others.
         trainable = [id(each) for _, each in items if _is_trainable(each)]
         if len(trainable) > 1 and len(named := in_variables.intersection(trainable)) == 1:
-            left_by_loops |= named.intersection(trainable[-1:])
+            # Among tensors, one that is not last is more likely `[scale, *net.parameters()]`.
+            is_modules = all(issubclass(type(each), nn.Module) for _, each in items)
+            left_by_loops |= named if is_modules else named.intersection(trainable[-1:])
         is_own = type(thing).__module__ in own_modules
         held += items + [
             (f"{name}.{key}", each)
