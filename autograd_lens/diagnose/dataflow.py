@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from autograd_lens.capture.forward.flow import ALIAS_WRITE, OPTIMIZER_STEP, Leaf, Op, Value
 from autograd_lens.capture.recording import Recording
-from autograd_lens.operators import has
+from autograd_lens.operators import Trait, has
 
 Search = dict[Value, Value | None]
 """What a search found, each value with its neighbour on a shortest way back to the start."""
@@ -138,6 +138,15 @@ def is_no_grad_view(value: Value) -> bool:
 
 def is_all_zero(value: Value) -> bool:
     return value.summary is not None and value.summary.state == "zero"
+
+
+def input_of(value: Value | None, *traits: Trait) -> Value | None:
+    """The first input of the call that made the value, if that has one of the traits.
+
+    A call of a step that is no longer kept has lost its inputs.
+    """
+    op = value and value.producer
+    return op.sources[0] if op and op.sources and has(op, *traits) else None
 
 
 def applies_weights(op: Op | None) -> bool:

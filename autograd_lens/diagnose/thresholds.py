@@ -35,3 +35,6 @@ MOST_CUT_LINES = 64
 MOST_REPLAYED_CALLS = 500
 MOST_REPLAYED_ELEMENTS = 1 << 24
 MOST_TRIALS = 4
+
+SWAMPING_SHARE = 0.9
+"""Of a norm's variance plus ``eps``. Where ``eps`` has this share, the norm hardly normalises."""

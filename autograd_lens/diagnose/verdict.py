@@ -40,8 +40,12 @@ class Examination:
     ) -> None:
         self._facts, self._recording, self._told = facts, facts.recording, told
         self._ignored, self._customs, self._checks = ignored, customs, checks
-        self._is_judged = any(each.roots and not each.error for each in facts.intact) or (
-            bool(facts.recording.passes) and not facts.passes
+        passes = facts.recording.passes
+        # After an error, the lens's own pass starts from whatever had been computed by then.
+        self._is_unfinished = bool(facts.recording.error) and all(x.kind == "lens" for x in passes)
+        has_ended = any(each.roots and not each.error for each in facts.intact)
+        self._is_judged = not self._is_unfinished and (
+            has_ended or bool(passes and not facts.passes)
         )
 
     def verdict(self) -> Verdict:
@@ -51,7 +55,11 @@ class Examination:
             return Verdict("failed", headline, checks, can_verify)
         flows = self._say("flows", count=len(self._flowing))
         if doubts := [each for each in checks if each.status == "inconclusive"]:
-            parts = ["Inconclusive.", flows if self._flowing else "", doubts[0].detail]
+            parts = [
+                "Inconclusive.",
+                flows if self._flowing and self._is_judged else "",
+                doubts[0].detail,
+            ]
             return Verdict("inconclusive", " ".join(filter(None, parts)), checks, can_verify)
         parts = [f"Healthy: {flows[0].lower()}{flows[1:]}", self._say_of("harmless", Stage.ZERO)]
         if self._recording.update_count:
@@ -147,8 +155,14 @@ class Examination:
             if check.status in ("unavailable", "random"):
                 message = check.message.rstrip(".")
                 return "inconclusive", self._say("uncheckable", name=custom.name, message=message)
-        names = [f"`{each.name}`" for each in self._customs]
-        return self._passed("checked", names=join(names)) if names else self._skipped("no_custom")
+        parts = []
+        for key, departs in (("checked", False), ("departs", True)):
+            found = (
+                x for x in self._customs if (self._checks[x][1].status == "disagrees") == departs
+            )
+            if names := [f"`{each.name}`" for each in found]:
+                parts.append(self._say(key, names=join(names)))
+        return ("passed", " ".join(parts)) if parts else self._skipped("no_custom")
 
     @cached_property
     def _flowing(self) -> set[Leaf]:

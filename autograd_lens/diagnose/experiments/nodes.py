@@ -14,7 +14,11 @@ from autograd_lens.capture.backward.arguments import decoded_settings
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.keeping import copies_of, has_values, is_whole, summary_of
-from autograd_lens.diagnose.thresholds import MOST_REPLAYED_ELEMENTS, SATURATED_WEIGHT
+from autograd_lens.diagnose.thresholds import (
+    MOST_REPLAYED_ELEMENTS,
+    SATURATED_WEIGHT,
+    SWAMPING_SHARE,
+)
 from autograd_lens.errors import LensError
 
 
@@ -69,6 +73,14 @@ def grows_with_random_signs(
 def saved_copy(node: LiveNode, name: str) -> Tensor | None:
     copies = (each.copy for each in node.saved or () if each.name == name)
     return next((each for each in copies if each is not None and has_values(each)), None)
+
+
+def swamping_eps(node: LiveNode) -> float | None:
+    """A norm's ``eps``, if it is far above the variance that it is added to."""
+    eps, inverse_spread = decoded_settings(node).get("eps"), saved_copy(node, "result2")
+    if not isinstance(eps, float) or inverse_spread is None or not inverse_spread.numel():
+        return None
+    return eps if eps * float(inverse_spread.median()) ** 2 > SWAMPING_SHARE else None
 
 
 def attends_to_one_key(node: LiveNode) -> bool:

@@ -36,7 +36,7 @@ def loss_without_labels(facts: Facts, born: Value) -> Op | None:
     is_quotient = has(born.producer, "divides")
     for value in facts.flow.upstream([born], is_all_zero) if is_quotient else [born]:
         op = value.producer
-        if op is not None and has(op, "is loss") and (ignores := operator_of(op).ignores):
+        if op and op.sources and has(op, "is loss") and (ignores := operator_of(op).ignores):
             labels, ignored = op.sources[1].summary, (op.kwargs or {}).get(ignores[1])
             if labels is not None and labels.min == labels.max == ignored:
                 return op

@@ -67,7 +67,7 @@ def cut_observation(
     found.rank = (0, facts.passes.index(backward), line.keeps_values, len(leaves), op.index)
     _follow_way(facts, line, found)
     # A cut that only feeds this one, or that makes a mask, would not need mending.
-    before = facts.flow.upstream([cut.source]) if others else {}
+    before = facts.flow.upstream(each.source for each in line.cuts) if others else {}
     rivals = [x for x in others if x.keeps_values and x.cuts[0].result not in before]
     found.places += [cut_places(facts, each.cuts[0])[0] for each in rivals[:2]]
     found.places.append(loss_place(backward))

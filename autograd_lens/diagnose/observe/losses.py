@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.forward.flow import Op
+from autograd_lens.diagnose.dataflow import input_of
 from autograd_lens.diagnose.facts import Facts, is_scalar
 from autograd_lens.diagnose.observation import Observation, Phrase, Stage
 from autograd_lens.diagnose.places import Places
@@ -24,7 +25,7 @@ class Broadcast(NamedTuple):
 def observe(facts: Facts) -> Iterator[Observation]:
     for backward in facts.intact:
         calls = dict.fromkeys(value.producer for value in facts.upstream(backward))
-        for op in filter(None, calls) if backward.wanted is None else ():
+        for op in (x for x in calls if x and x.sources) if backward.wanted is None else ():
             if found := _broadcast(facts, op) or _squashed_twice(facts, op, backward):
                 found.backward_pass, found.box = backward, facts.node_of(op.outputs[0])
                 found.leaves = facts.flow.leaves_below(op.outputs) if found.box else []
@@ -66,8 +67,8 @@ def _squashed_twice(facts: Facts, op: Op, backward: Pass) -> Observation | None:
     if not has(op, "takes logits", "takes log-probabilities") or not op.outputs[0].requires_grad:
         return None
     value = op.sources[0]
-    while has(value.producer, "rearranges", "slices", "drops") and value.producer:
-        value = value.producer.sources[0]
+    while earlier := input_of(value, "rearranges", "slices", "drops"):
+        value = earlier
     squash = value.producer
     if squash is None or not has(squash, "gives probabilities") or not value.requires_grad:
         return None

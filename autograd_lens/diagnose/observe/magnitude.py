@@ -10,6 +10,7 @@ from statistics import median
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.diagnose.descent import Descent
+from autograd_lens.diagnose.experiments.nodes import swamping_eps
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.observation import Observation, Phrase, Stage
 from autograd_lens.diagnose.places import Places, caller_place
@@ -71,7 +72,7 @@ def _stretch(facts: Facts, backward: Pass, sign: int, passes: list[Pass]) -> Obs
         _places(facts, culprits),
         leaves_of(ends),
         [Phrase("size.orders", orders=total, count=len(ends))],
-        fixes=[Phrase(f"size.{_fix(culprit, kind, is_single)}")],
+        fixes=[_fix(culprit, kind, is_single)],
         backward_pass=backward,
         box=culprit,
         branch=[*reversed(chain)],
@@ -90,12 +91,16 @@ def _is_steady(marks: list[float], total: float) -> bool:
     return bool(changes) and median(changes) > total / len(marks) / 2
 
 
-def _fix(culprit: LiveNode, kind: Kind, is_single: bool) -> str:
+def _fix(culprit: LiveNode, kind: Kind, is_single: bool) -> Phrase:
+    is_norm = bool(operator_of(culprit).scale_edge)
+    if is_norm and kind == "vanishing" and (eps := swamping_eps(culprit)):
+        return Phrase("size.large_eps", eps=eps)
+    if is_norm:
+        return Phrase("size.norm_layer")
     if not is_single or has(culprit, "is recurrent"):  # That is one fused node for all steps.
-        return f"{kind}_chain"
-    if has(culprit, "multiplies") and not has(culprit, "divides"):
-        return "other_factor"
-    return "norm_layer" if operator_of(culprit).scale_edge else f"{kind}_node"
+        return Phrase(f"size.{kind}_chain")
+    is_product = has(culprit, "multiplies") and not has(culprit, "divides")
+    return Phrase("size.other_factor" if is_product else f"size.{kind}_node")
 
 
 def _places(facts: Facts, culprits: list[LiveNode]) -> Places:
@@ -105,7 +110,8 @@ def _places(facts: Facts, culprits: list[LiveNode]) -> Places:
     places += [at for x in culprits[1:] for at in facts.at(x.op, "and changes further here")[:1]]
     places.append(caller_place(op))
     weight = next((value for value in sources if value.leaf and value.requires_grad), None)
-    if weight and len(culprits) < 2:
+    is_trained = weight and weight.leaf and weight.leaf.was_updated
+    if weight and not is_trained and len(culprits) < 2:
         places += facts.at(weight.producer, "its weight is set here")[:1]
     made = next((value.producer for value in sources if value.grad_fn), None)
     return places + facts.at(made, "its input")[:1]

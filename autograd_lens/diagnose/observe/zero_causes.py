@@ -16,6 +16,7 @@ from autograd_lens.diagnose.experiments.nodes import (
     random_gradients,
     response,
     saved_copy,
+    swamping_eps,
 )
 from autograd_lens.diagnose.observation import Phrase
 from autograd_lens.diagnose.signal import Link, is_opaque
@@ -48,6 +49,8 @@ def cause_of(end: DeadEnd) -> Phrase:
         users = (each.source for each in end.signal.arriving.get(node, ()))
         norm = next((each for each in users if _normalises(each)), None)
         if _normalises(node) and link.position == 0:
+            if eps := swamping_eps(node):
+                return told("zero.large_eps", eps=eps)
             return told("zero.normalised_away")
         if norm is not None and has(node, "scales", "adds"):
             return told("zero.undone", norm=norm)

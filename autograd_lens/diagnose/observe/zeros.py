@@ -152,13 +152,15 @@ def _dead_terms(facts: Facts, backward: Pass, dead: set[Leaf]) -> Iterator[Obser
         tried[site] += 1
         if node is None or tried[site] > MOST_TERMS // 6 or len(tried) > MOST_TERMS:
             continue
+        if dead and dead.issuperset(facts.flow.leaves_below([term])):
+            continue
         signal = signal_if_dead(term, node, learners)
         ends = (each for each in dead_ends(signal, learners) if each.leaves) if signal else ()
-        if end := max(ends, key=lambda each: (each.is_flat, len(each.leaves)), default=None):
+        end = max(ends, key=lambda each: (each.is_flat, len(each.leaves)), default=None)
+        if end is not None and not dead.issuperset(end.leaves):
             found = _observation(facts, Stage.TERM, end, backward, end.leaves)
             found.effect = Phrase("zero.named_term" if term.label else "zero.term", term=term)
             found.places.insert(2, place(node.location, "the term"))
             found.evidence.append(Phrase("zero.term_alone"))
             found.subject = DeadTerm(end, term, gradient_nearby(facts, end.leaves[0], term))
-            if not dead.issuperset(end.leaves):
-                yield found
+            yield found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from autograd_lens.capture.forward.flow import Op, Value
+from autograd_lens.diagnose.dataflow import input_of
 from autograd_lens.diagnose.facts import Facts, is_scalar
 from autograd_lens.diagnose.observation import Judgement, Observation
 from autograd_lens.diagnose.observe.losses import Broadcast, outer_shape
@@ -44,19 +45,16 @@ def judge(broadcast: Broadcast, found: Observation, facts: Facts) -> Judgement |
 
 
 def _original(value: Value) -> Value:
-    while value.producer and has(value.producer, "rearranges", "slices", "detaches"):
-        if value.producer.sources[0].memory is not value.memory:
-            break
-        value = value.producer.sources[0]
-    return value
+    earlier = input_of(value, "rearranges", "slices", "detaches")
+    return _original(earlier) if earlier and earlier.memory is value.memory else value
 
 
 def _gets_axis(value: Value, op: Op) -> bool:
     """Whether the line that broadcasts also gives the value its extra axis."""
-    made = value.producer
-    if made is None or made.location != op.location or not has(made, "rearranges", "slices"):
+    made, earlier = value.producer, input_of(value, "rearranges", "slices")
+    if made is None or earlier is None or made.location != op.location:
         return False
-    return len(value.shape) > len(made.sources[0].shape)
+    return len(value.shape) > len(earlier.shape)
 
 
 def _is_broadcast_too(facts: Facts, value: Value) -> bool:

@@ -42,7 +42,7 @@ def judge(unused: Unused, found: Observation, facts: Facts) -> Judgement:
         return (settled if are_biases else asks)("only_derivatives")
     first, users = leaves[0], facts.users_of(leaves[0])
     if unused.last_call is None and first.module is not None and not is_held:
-        if any(x.leaf not in (None, first) for x in facts.flow.upstream([first.latest])):
+        if _is_copy(facts, first):
             return settled("copy_of_weights")
         if any(op.switch is not None and op.sources and not op.written for op in users):
             return asks("only_without_gradients")
@@ -55,7 +55,13 @@ def judge(unused: Unused, found: Observation, facts: Facts) -> Judgement:
 def judge_not_held(not_held: NotHeld, found: Observation, facts: Facts) -> Judgement:
     if not_held.unknown_count:
         return asks("unknown_tensors", cause=found.cause)
+    if all(_is_copy(facts, leaf) for leaf in found.leaves):
+        return settled("copy_gets_gradient")
     return (settled if is_in_eval_mode(found.leaves) else asks)("not_held")
+
+
+def _is_copy(facts: Facts, leaf: Leaf) -> bool:
+    return any(x.leaf not in (None, leaf) for x in facts.flow.upstream([leaf.latest]))
 
 
 def are_alternatives(facts: Facts, leaves: list[Leaf]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from autograd_lens.capture.forward.flow import Op, Value
-from autograd_lens.diagnose.dataflow import applies_weights, is_all_zero
+from autograd_lens.diagnose.dataflow import applies_weights, input_of, is_all_zero
 from autograd_lens.diagnose.dead_ends import DeadEnd
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.observation import Judgement, Observation
@@ -71,7 +71,7 @@ def _excuse(facts: Facts, end: DeadEnd, zero: Zero) -> Judgement | None:
         if value.leaf is not None and value.leaf.moved and value.leaf not in zero.dead_leaves:
             return settled("factor_learns", factor=value.leaf)
     for value in zeros:
-        if (chance := _chance_of_one(value.producer)) is not None:
+        if (chance := _chance_of_one(value)) is not None:
             return asks("dropped") if _is_likely(value, 1 - chance) else None
     if factor and not factor.requires_grad and has(op, "is recurrent"):
         return asks("zero_state")
@@ -97,15 +97,17 @@ def _first_float(op: Op, default: float) -> float:
     return next((each for each in op.arguments() if isinstance(each, float)), default)
 
 
-def _chance_of_one(op: Op | None) -> float | None:
+def _chance_of_one(value: Value) -> float | None:
     """For ``bernoulli_(p)``, ``rand() < p`` and ``floor(p + rand())``."""
-    if op is not None and has(op, "is stepwise") and has(op.sources[0].producer, "adds"):
-        op = op.sources[0].producer
+    inner = input_of(value, "is stepwise")
+    value = inner if inner and has(inner.producer, "adds") else value
+    op = value.producer
     if op is None or math.isnan(number := _first_float(op, math.nan)):
         return None
     if has(op, "is discrete"):
         return number
-    if not has(op, "adds", "orders") or not has(op.sources[0].producer, "is uniform"):
+    drawn = input_of(value, "adds", "orders")
+    if drawn is None or not has(drawn.producer, "is uniform"):
         return None
     return 1 - number if has(op, "tests above") else number
 
