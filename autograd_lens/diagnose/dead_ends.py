@@ -127,6 +127,8 @@ def dead_leaves(facts: Facts) -> dict[Leaf, Pass]:
             if node.leaf is not None and (wanted is None or node.leaf in wanted):
                 # The point at which a derivative is taken, for a later loss, does not learn.
                 is_point = each.create_graph and not node.leaf.is_parameter
+                if (made := node.leaf.first.producer) is not None and made.stands_for:
+                    is_point = False  # torch.func always creates a graph.
                 if live is None or node in live or is_point or 0 in node.leaf.first.shape:
                     alive.add(node.leaf)
                 found[node.leaf] = each
