@@ -15,7 +15,7 @@ from tracing_workloads import Recurrence, Transformer
 
 import autograd_lens as al
 
-ROUNDS = 3
+ROUNDS = 2
 Change = Callable[[nn.Module], object]
 
 
@@ -38,7 +38,7 @@ def activations(function: Callable[[Tensor], Tensor], layers: slice) -> Change:
 
 
 def measure(model: nn.Module, batch: Tensor, change: Change, autocast: bool) -> tuple[float, float]:
-    """The least processor time of tracing the changed model, and of the comparison."""
+    """The least processor time of tracing the first model, and of the comparison."""
     other = copy.deepcopy(model)
     change(other)
     tracing, comparing = [], []

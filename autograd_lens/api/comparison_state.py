@@ -76,10 +76,11 @@ def _run(trace: Trace) -> Run | None:
         it.kind == "untraced-forward" for it in recording.blind_spots
     ):
         return None
-    # The findings are not needed, but the lens's own backward pass is part of the analysis.
-    if any(each.kind == "lens" for each in recording.passes):
+    # The findings are not needed, but passes that the lens runs itself are part of the analysis.
+    if recording.unobserved_passes or any(each.kind == "lens" for each in recording.passes):
         recording = state.analysis.recording
-    recording.link()
+    elif state.stage is recording:
+        recording.link()
     run = LiveRun(recording)
     losses = [run.tensors[each] for each in run.losses]
     is_outside = any(each.role == "input" and not each.is_leaf for each in losses)

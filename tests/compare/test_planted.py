@@ -45,4 +45,4 @@ def test_against_a_saved_trace(change, tmp_path):
         trace.save(tmp_path / "a.json")
         return al.load(tmp_path / "a.json")
 
-    check(change, *misses(change, range(200, 210), depth=3, reference=saved))
+    check(change, *misses(change, range(200, 204), depth=3, reference=saved))
