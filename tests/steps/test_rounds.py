@@ -149,7 +149,7 @@ def lbfgs(model, _, x):
 
     losses = []
     for _ in range(10):
-        losses.append(optimizer.step(closure))  # noqa: PERF401
+        losses.append(optimizer.step(closure))
     return [loss.item() for loss in losses]
 
 
@@ -254,6 +254,28 @@ def test_max_steps_ends_a_script_without_an_error(tmp_path):
     )
     trace = al.trace_script(script, max_steps=3)
     assert (len(trace.history()), trace.error) == (3, None)
+
+
+def test_max_steps_waits_for_the_first_update_of_an_accumulation(tmp_path):
+    script = tmp_path / "episodes.py"
+    script.write_text(
+        "import torch\nw = torch.ones(2, requires_grad=True)\nopt = torch.optim.SGD([w], 0.1)\n"
+        "while True:\n    for _ in range(5):\n        w.sin().sum().backward()\n"
+        "    opt.step()\n    opt.zero_grad()\n"
+    )
+    trace = al.trace_script(script, max_steps=2)
+    assert (len(trace.history()), state_of(trace).recording.update_count) == (2, 2)
+
+
+def test_a_weight_before_its_initialisation_is_no_fault():
+    with al.trace() as trace:
+        weight = nn.Parameter(torch.full((2,), float("nan")))
+        nn.init.ones_(weight)
+        for step in range(3):
+            loss = weight.sin().sum()
+            if step:
+                loss.backward()
+    assert [row.fault for row in trace.history()] == [""] * 3
 
 
 @pytest.mark.parametrize(

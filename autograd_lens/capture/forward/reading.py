@@ -60,6 +60,8 @@ class CallReader:
             return op, context, self._backward(frame, op, traits, args, kwargs)
         if not steps.is_examined:
             steps.flush()
+        if context.in_ddp_setup:
+            return op, context, None
         if context.in_fsdp and (op.switch is not None or op.name == "Parameter"):
             return op, context, None  # It gathers weights into buffers that hold no numbers yet.
         if context.in_optimizer:

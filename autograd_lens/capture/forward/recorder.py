@@ -36,6 +36,8 @@ from autograd_lens.capture.steps.optimizer_calls import OptimizerCall
 from autograd_lens.capture.wrappers import in_transform
 
 OPERATION_LIMIT = 1_000_000
+_MOST_UNTRACKED_CALLS = 4096
+"""That a watch records without gradients in one step. A rollout may make millions."""
 _HANDLE_TORCH_FUNCTION = handle_torch_function.__code__
 # Looking up an enum's member costs as much as a function call, and every operation needs several.
 _COMPUTE, _METADATA, _BACKWARD = Role.COMPUTE, Role.METADATA, Role.BACKWARD
@@ -59,6 +61,7 @@ class Recorder(LensMode):
         self.steps = self._reader.steps
         self._traits: dict[Any, Traits] = {}
         self._thread = threading.get_ident()
+        self._is_watch = recording.options.watch
         self._stopped = False
 
     @Uninterrupted()
@@ -137,6 +140,10 @@ class Recorder(LensMode):
         elif not is_pure and role is _COMPUTE:
             is_gradient = self.guarded(writes.note_edits, steps, frame, traits, args, kwargs)
             if is_gradient and not steps.is_examined and file.startswith(TORCH_FOLDER):
+                return relay(func, args, kwargs)
+        if is_pure and self._is_watch and steps.is_examined and not torch.is_grad_enabled():
+            steps.untracked_calls += 1
+            if steps.untracked_calls > _MOST_UNTRACKED_CALLS and self._reader.function is None:
                 return relay(func, args, kwargs)
         if not steps.is_examined and self._can_tape(is_pure, func):
             return self._tape(frame, site, traits, func, relay, args, kwargs)

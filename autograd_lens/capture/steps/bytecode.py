@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import dis
 import sys
-from itertools import takewhile
+from collections.abc import Iterator
+from itertools import pairwise, takewhile
 from types import CodeType
 from typing import NamedTuple
+
+from autograd_lens.capture.forward.sources import Site
 
 
 class Loop(NamedTuple):
@@ -55,6 +58,14 @@ def _read(code: CodeType) -> Layout:
         offset = end if instruction.opname == "PRECALL" else instruction.offset
         calls += [offset] * ((end - instruction.offset) // 2)
     return Layout(code, _loops(instructions), calls)
+
+
+def lookups(code: CodeType, attribute: str) -> Iterator[tuple[str, Site]]:
+    """Where the code names ``owner.attribute``, whether or not that ran, with each owner."""
+    for before, each in pairwise(dis.get_instructions(code)):
+        line = each.positions.lineno if each.positions else None
+        if each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval == attribute and line:
+            yield str(before.argval), Site(code, each.offset, line)
 
 
 def _loops(instructions: list[dis.Instruction]) -> list[Loop]:

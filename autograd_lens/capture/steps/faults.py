@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from autograd_lens.capture.backward.passes import Pass
+from autograd_lens.capture.forward.flow import Value
 from autograd_lens.capture.steps import anomalies, lineage, pruning
 from autograd_lens.capture.steps.alarms import (
     Alarms,
@@ -74,7 +75,8 @@ class Faults:
             self._non_finite_step = log.step
         elif backward.norm == 0:
             reasons.append("zero")
-        if backward.accumulates or not log.accumulates:
+        # A line search tries points that are meant to be poor.
+        if backward.counts and (backward.accumulates or not log.accumulates):
             reasons += self._compare_with_earlier(backward)
         return [each for each in reasons if each not in log.recording.first_faulty]
 
@@ -106,7 +108,8 @@ class Faults:
         if self._spike is None:
             return
         (spike, backward), self._spike = self._spike, None
-        spike.is_clipped = any(tracked.clips for tracked in backward.reached)
+        is_skipped = bool(backward.cleared and not backward.applied_by)
+        spike.is_clipped = is_skipped or any(tracked.clips for tracked in backward.reached)
         if len(spike.earlier) < anomalies.CALM_PASSES:
             return
         if spike.is_clipped:
@@ -169,7 +172,7 @@ class Faults:
                 break
             ops += [op] * (op.step == log.step)
         # Masks hold Inf on purpose, and data may hold NaN: only what has a graph counts.
-        tracked = [value for op in ops for value in op.outputs if value.requires_grad]
+        tracked = [value for op in ops for value in op.outputs if _is_computed(value)]
         bad = next((x for x in tracked if lineage.is_nan_or_infinite_scalar(x)), None)
         if bad is not None:
             if "non-finite" not in self._kept_rounds:
@@ -188,7 +191,7 @@ class Faults:
         for op in reversed(log.recording.ops):
             if op.step != log.step:
                 break
-            if op.outputs and op.outputs[0].requires_grad:
+            if op.outputs and _is_computed(op.outputs[0]):
                 return lineage.is_non_finite(op.outputs[0])
         return False
 
@@ -241,6 +244,11 @@ class Faults:
     def _keep_round(self) -> None:
         self._log.examine()
         self._log.recording.kept_steps.add(self._log.step)
+
+
+def _is_computed(value: Value) -> bool:
+    """A new parameter holds whatever its memory held, until it is initialised."""
+    return value.requires_grad and value.leaf is None
 
 
 def _first_line(error: BaseException) -> str:

@@ -30,6 +30,7 @@ from autograd_lens.graph.steps import HistoryRow, total_norm
 if TYPE_CHECKING:
     from autograd_lens.capture.recording import Recording
 
+_MOST_MICRO_BATCHES = 256
 _GROWTH = 8
 """A watch examines steps 0 and 1, and then 8, 64, 512 and so on."""
 
@@ -62,6 +63,8 @@ class StepLog:
         self.optimizer_at: Where | None = None
         """The call of the optimizer's step that is running."""
         self.closure_calls = 0
+        self.untracked_calls = 0
+        """How many calls of this step ran without gradients. Only a watch counts them."""
         self.scale: Tensor | None = None
         """What a GradScaler has multiplied a loss by, since the last backward."""
         self.has_hooks = False
@@ -306,9 +309,10 @@ class StepLog:
         self._end_step(is_last=False)
         self.tell()
         self.contexts.rewind()
+        self.untracked_calls = 0
         options = self.recording.options
         self.rounds.step = self.recording.step = self.step + 1
-        if options.max_steps is not None and self.step >= options.max_steps:
+        if options.max_steps is not None and self.step >= options.max_steps + self._grace():
             self.interruption = self.interruption or StepLimitReached()
             self.rounds.has_begun = False
         if examines or not options.watch or _is_due(self.step):
@@ -319,6 +323,11 @@ class StepLog:
             self.recording.values.start_borrowing()
             for tracked in self.gradients.tracked.values():
                 tracked.is_unused_update = False
+
+    def _grace(self) -> int:
+        """Until the first update, the rounds so far may turn out to be one step's micro-batches."""
+        may_join = self.rounds.is_nested and self.updates.optimizers and not self.updates.count
+        return _MOST_MICRO_BATCHES if may_join else 0
 
     def _end_step(self, is_last: bool) -> None:
         self.settle()

@@ -33,6 +33,7 @@ IncidentKind = Literal[
     "stepped while scaled",
     "clipped while scaled",
     "overwritten update",
+    "undone update",
     "cached cast",
     "non-finite gradient",
     "non-finite weight",
@@ -74,6 +75,12 @@ class Tracked:
     """In how many steps backward has reached it, and the latest of them."""
     latest_step: int = -1
     measured_updates: int = 0
+    before_update: Numbers | None = None
+    """The statistics of the weights before their latest update, if that changed them."""
+    adjusted_at: Site | None = None
+    """The line that has changed the weights in place since then, as a projection does."""
+    kept_updates: int = 0
+    """How many updates were seen to last until the next."""
     has_changed: bool = False
     """Some measured update changed one of its elements."""
     is_finite: bool = True
@@ -97,6 +104,7 @@ class Spike:
     kept: Pass | None = None
     leaves: list[Leaf] = field(default_factory=list)
     is_clipped: bool = False
+    """Its gradient was clipped, or dropped without an update."""
 
 
 @dataclass(slots=True)

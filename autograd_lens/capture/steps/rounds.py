@@ -87,6 +87,10 @@ class Rounds:
         return self._loop is not None
 
     @property
+    def is_nested(self) -> bool:
+        return bool(self._around)
+
+    @property
     def code(self) -> CodeType:
         """Of the function that holds the training loop."""
         return self._path[0].layout.code

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,6 +15,7 @@ from autograd_lens.capture.forward.flow import OPTIMIZER_STEP, Memory, Op, Value
 from autograd_lens.capture.forward.sources import Site
 from autograd_lens.capture.steps import lineage
 from autograd_lens.capture.steps.norms import Measurements, is_finite, norm_of
+from autograd_lens.capture.steps.rates import note_rates, note_rounding, rate_of
 from autograd_lens.capture.steps.records import BY_HAND, Tracked, Update, Updater, line_of
 from autograd_lens.capture.steps.weights import Change, Snapshot
 
@@ -23,10 +23,6 @@ if TYPE_CHECKING:
     from autograd_lens.capture.steps.log import StepLog
 
 _MOST_DEAD_OPTIMIZERS = 16
-_NEXT_TO_NOTHING = 1e-6
-"""A learning rate, as a share of the largest that its group has had."""
-_VANISHING = 1e-6
-"""The root mean square of a gradient too small to blame rounding for an update that is lost."""
 
 
 class UpdateLog:
@@ -105,7 +101,7 @@ class UpdateLog:
         log, updater = self._log, update.updater
         held: list[tuple[Tracked, Tensor, bool]] = []
         for group in optimizer.param_groups:
-            is_moving = _rate_of(group) != 0
+            is_moving = rate_of(group) != 0
             for tensor in group["params"]:
                 gradient = tensor.grad if tensor.is_leaf else None
                 if gradient is not None and (tracked := log.gradients.track(tensor)):
@@ -114,7 +110,7 @@ class UpdateLog:
         updater.follows_backward |= log.numbers.passes > 0
         updater.fed_calls += is_fed and is_first
         if is_first:
-            _note_rates(updater, optimizer, log.step)
+            note_rates(updater, optimizer, log.step)
         measures = log.is_examined or log.measures_update(updater.calls - 1)
         for tracked, _, is_moving in held:
             if tracked.unapplied or norm_of(tracked.numbers):
@@ -123,6 +119,8 @@ class UpdateLog:
 
     def note_edit(self, tracked: Tracked, op: Op, overwrites: bool) -> None:
         """The user's code is about to write a weight, with nothing that comes from a gradient."""
+        if not overwrites or lineage.depends_on(op.sources, tracked.leaf.latest.memory):
+            tracked.adjusted_at = op.site
         if overwrites and tracked.is_unused_update:
             self._note_overwrite(tracked, op)
         elif tracked.unapplied and self._log.is_examined:
@@ -173,11 +171,12 @@ class UpdateLog:
             tracked = change.tracked
             del self._unchecked[tracked]
             self._log.numbers.ratios[tracked] = change.ratio
+            self._compare_with_previous(change, running[tracked])
             if change.new_nans > 0:
                 self._note_spoilt(tracked, running[tracked], change.new_nans)
             tracked.is_finite = is_finite(change.ratio) or change.new_nans == 0 < change.elements
         if changes:
-            _note_rounding(changes, running)
+            note_rounding(changes, running)
 
     def log_writes(self, running: bool = False) -> None:
         """Give the weights that an optimizer wrote unrecorded their new values."""
@@ -231,7 +230,7 @@ class UpdateLog:
     def _update(self, updater: Updater, site: Site | None) -> Update:
         is_cached = torch._C._is_any_autocast_enabled() and torch.is_autocast_cache_enabled()
         self.has_autocast_updates |= is_cached
-        self.count += 1
+        self.count += not self._by_hand  # One update by hand may have a line for each weight.
         self._read.clear()
         self._read_until = self._log.recording.op_count
         autocast = [self.autocast_site] if is_cached else []
@@ -276,6 +275,16 @@ class UpdateLog:
         log.recording.replicas.before_update(update, held, log.faults.is_finite)
         return is_fed
 
+    def _compare_with_previous(self, change: Change, update: Update) -> None:
+        tracked = change.tracked
+        if tracked.adjusted_at is not None and tracked.before_update == change.before:
+            sites = tracked.adjusted_at, update.site
+            self._log.incidents.at("undone update", update.step, *sites).add(tracked, update)
+        else:
+            tracked.kept_updates += tracked.before_update is not None
+        tracked.before_update = change.before if change.elements else None
+        tracked.adjusted_at = None
+
     def _note_spoilt(self, tracked: Tracked, update: Update, count: int) -> None:
         log = self._log
         if not log.faults.was_given_finite(update.step):
@@ -307,57 +316,3 @@ def _note_holdings(updater: Updater, optimizer: Optimizer) -> None:
     groups = getattr(optimizer, "param_groups", ())
     updater.groups = [set(map(id, group["params"])) for group in groups]
     updater.held = set().union(*updater.groups)
-
-
-def _rate_of(group: dict[str, Any]) -> float | None:
-    rate = group.get("lr")
-    if isinstance(rate, Tensor):
-        return float(rate.detach()) if rate.is_cpu and rate.numel() == 1 else None
-    return float(rate) if isinstance(rate, int | float) else None
-
-
-def rates_of(optimizer: Optimizer) -> list[float | None]:
-    return [_rate_of(group) for group in optimizer.param_groups]
-
-
-def _note_rates(updater: Updater, optimizer: Optimizer, step: int) -> None:
-    rates, peaks = rates_of(optimizer), updater.peak_rates
-    if rates == updater.rates and not updater.idle_calls:
-        updater.is_warming_up = False
-        return
-    updater.is_warming_up = any(
-        rate is not None and peak is not None and rate > peak
-        for rate, peak in zip(rates, peaks, strict=False)
-    )
-    peaks += rates[len(peaks) :]
-    is_idle = True
-    for index, rate in enumerate(rates):
-        peak = peaks[index] = None if rate is None else max(abs(rate), peaks[index] or 0.0)
-        is_idle &= rate is not None and peak is not None and abs(rate) <= _NEXT_TO_NOTHING * peak
-    if is_idle and not updater.idle_calls:
-        updater.idle_since = step
-    updater.rates, updater.idle_calls = rates, updater.idle_calls + 1 if is_idle else 0
-
-
-def _note_rounding(changes: list[Change], running: dict[Tracked, Update]) -> None:
-    totals: dict[tuple[Updater, torch.dtype], list[float]] = {}
-    for tracked, _, elements, _ in _at_some_rate(changes, running):
-        if tracked.numbers is not None and norm_of(tracked.numbers):
-            count, _, _, _, norm, zeros, _, _ = tracked.numbers
-            key = running[tracked].updater, tracked.leaf.latest.dtype
-            total = totals.setdefault(key, [0, 0, 0.0])
-            total[:] = total[0] + elements, total[1] + count - zeros, total[2] + norm * norm
-            tracked.measured_updates += norm * norm > _VANISHING**2 * (count - zeros)
-        tracked.has_changed |= elements > 0
-    for (updater, dtype), (changed, fed, squares) in totals.items():
-        if squares > _VANISHING**2 * fed:
-            share = max(min(changed / fed, 1.0), updater.changed_shares.get(dtype, 0.0))
-            updater.changed_shares[dtype] = share
-
-
-def _at_some_rate(changes: list[Change], running: dict[Tracked, Update]) -> Iterator[Change]:
-    for change in changes:
-        updater = running[change.tracked].updater
-        groups = zip(updater.groups, updater.rates, strict=False) if 0 in updater.rates else ()
-        if not any(rate == 0 and id(change.tracked.tensor) in ids for ids, rate in groups):
-            yield change

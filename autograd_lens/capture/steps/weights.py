@@ -12,6 +12,7 @@ from torch import Tensor
 from autograd_lens.capture.keeping import MIB, byte_count, readable_part
 from autograd_lens.capture.steps.norms import Measurements, norm_of
 from autograd_lens.capture.steps.records import Tracked
+from autograd_lens.ops.abi import Numbers
 
 MOST_BYTES = 1024 * MIB
 """Of the copies that one update is measured against. Beyond it, tensors go unmeasured."""
@@ -25,6 +26,7 @@ class Change(NamedTuple):
     """How many changed."""
     new_nans: int
     """How many became NaN or Inf."""
+    before: Numbers
 
 
 class Snapshot:
@@ -61,7 +63,7 @@ class Snapshot:
             if old is not None and step is not None and size is not None and distance is not None:
                 ratio = distance / size if size else math.inf if distance else None
                 new_nans = step[6] + step[7] - old[6] - old[7]
-                found.append(Change(tracked, ratio, step[0] - step[5], new_nans))
+                found.append(Change(tracked, ratio, step[0] - step[5], new_nans, old))
         return found
 
 

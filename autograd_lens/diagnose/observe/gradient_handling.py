@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
-from autograd_lens.capture.forward.sources import Site
+from autograd_lens.capture.forward.sources import Site, is_library_file
+from autograd_lens.capture.steps.bytecode import lookups
 from autograd_lens.capture.steps.log import StepLog
 from autograd_lens.capture.steps.records import Clip, Incident, Tracked
 from autograd_lens.diagnose.facts import Facts
@@ -38,6 +40,14 @@ def update_fault(
     return found
 
 
+def named_near_backward(log: StepLog, attribute: str) -> Iterator[tuple[str, Site]]:
+    """The lines of the user's loop that name a method, which may be where it failed to run."""
+    for where in log.lines:
+        for layout, _ in reversed(where.stack):
+            if not is_library_file(layout.code.co_filename):
+                yield from lookups(layout.code, attribute)
+
+
 def observe(facts: Facts) -> Iterator[Observation]:
     log = facts.recording.step_log
     if log is None:
@@ -45,17 +55,18 @@ def observe(facts: Facts) -> Iterator[Observation]:
     for incident in log.incidents.values():
         if describe := _INCIDENTS.get(incident.kind):
             rank, cause, roles, evidence = describe(incident)
-            lines = [*zip(incident.sites, roles, strict=False), *_origins(incident)]
+            lines = [*zip(incident.sites, roles, strict=False)]
+            if incident.updater and incident.earlier:
+                built = [(x.built_at, "built here") for x in (incident.updater, incident.earlier)]
+                is_shared = incident.earlier is not incident.updater and built[0][0] and built[1][0]
+                lines = built + lines if is_shared else lines + built
+            if incident.kind == "stale gradient":
+                clearing = islice(named_near_backward(log, "zero_grad"), 2)
+                lines += [(site, "does not clear it in time") for _, site in clearing]
             tensors, subject = incident.tensors, Repeated(incident)
             yield update_fault(rank, cause, lines, tensors, evidence, incident.step, subject)
     for clip in log.gradients.clips.values():
         yield from _idle_clipping(log, clip)
-
-
-def _origins(incident: Incident) -> Lines:
-    if incident.earlier is None or incident.updater is None:
-        return []
-    return [(each.built_at, "built here") for each in (incident.updater, incident.earlier)]
 
 
 def _idle_clipping(log: StepLog, clip: Clip) -> Iterator[Observation]:
@@ -122,6 +133,11 @@ def _overwritten(incident: Incident) -> _Description:
     return 10, Phrase("update.overwritten"), ("overwritten here", "updated here"), evidence
 
 
+def _restored(incident: Incident) -> _Description:
+    evidence = Phrase("update.restored_count", count=incident.count)
+    return 10, Phrase("update.restored"), ("undone here", "updated here"), evidence
+
+
 def _cached(incident: Incident) -> _Description:
     evidence = Phrase("update.old_cast", step=incident.step)
     return 10, Phrase("update.cached_cast"), ("autocast begins here", "steps here"), evidence
@@ -135,5 +151,6 @@ _INCIDENTS = {
     "stepped while scaled": _stepped_scaled,
     "clipped while scaled": _clipped_scaled,
     "overwritten update": _overwritten,
+    "undone update": _restored,
     "cached cast": _cached,
 }

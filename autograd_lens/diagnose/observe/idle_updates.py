@@ -8,13 +8,18 @@ from typing import NamedTuple
 import torch
 
 from autograd_lens.capture.forward.flow import Op, version_of
+from autograd_lens.capture.forward.sources import Site
 from autograd_lens.capture.steps import lineage
 from autograd_lens.capture.steps.log import StepLog
+from autograd_lens.capture.steps.rates import rates_of
 from autograd_lens.capture.steps.records import Tracked, Updater
-from autograd_lens.capture.steps.updates import rates_of
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.observation import Observation, Phrase
-from autograd_lens.diagnose.observe.gradient_handling import Lines, update_fault
+from autograd_lens.diagnose.observe.gradient_handling import (
+    Lines,
+    named_near_backward,
+    update_fault,
+)
 from autograd_lens.operators import has
 
 
@@ -57,7 +62,7 @@ def observe(facts: Facts) -> Iterator[Observation]:
             yield from _zero_rate(updater, held)
             yield from _always_cleared(updater, held)
     for updater in (*recording.optimizers, *log.updates.by_hand):
-        yield from _rounded(updater, [each for each in moved if each.updater is updater])
+        yield from _rounded(facts, updater, [each for each in moved if each.updater is updater])
     yield from _unassigned(facts, log, [each for each in moved if _is_untouched(each)])
 
 
@@ -73,7 +78,7 @@ def _backward_lines(log: StepLog, tracked: Tracked) -> Lines:
     return [(each.site, "backward") for each in lines[:2]]
 
 
-def _steps(updater: Updater) -> Lines:
+def _steps(updater: Updater) -> list[tuple[Site | None, str]]:
     return [(site, "steps here") for site in updater.stepped_at[:2]]
 
 
@@ -82,7 +87,10 @@ def _never_steps(log: StepLog, updater: Updater, held: list[Tracked]) -> Iterato
     # A GradScaler skips the step for as long as the gradients overflow.
     if idle and not any(line.overflows for line in log.lines.values()):
         backward = _backward_lines(log, idle[0])
-        lines = (updater.built_at, "built here"), *backward, (idle[0].cleared_at, "cleared here")
+        variable = updater.name.rpartition(".")[2]
+        unrun = [site for owner, site in named_near_backward(log, "step") if owner == variable]
+        lines = [*((site, "never runs") for site in unrun[:1]), (updater.built_at, "built here")]
+        lines += [*backward, (idle[0].cleared_at, "cleared here")]
         cause = Phrase("update.never_steps", optimizer=updater.name)
         evidence = Phrase("update.unchanged", count=max(each.steps for each in idle))
         yield update_fault(12, cause, lines, idle, evidence, None, NeverSteps(idle))
@@ -148,12 +156,13 @@ def _zero_rate(updater: Updater, held: list[Tracked]) -> Iterator[Observation]:
             )
 
 
-def _rounded(updater: Updater, tensors: list[Tracked]) -> Iterator[Observation]:
+def _rounded(facts: Facts, updater: Updater, tensors: list[Tracked]) -> Iterator[Observation]:
     for dtype, share in updater.changed_shares.items():
         own = [
             each for each in tensors if each.leaf.latest.dtype is dtype and each.measured_updates
         ]
-        lines = *_steps(updater), (updater.built_at, "built here")
+        converted = (_conversion(facts, own[0]) if own else None, "converted here")
+        lines = converted, *_steps(updater)[:1], (updater.built_at, "built here")
         key = "update.rounded_low" if torch.finfo(dtype).bits < 32 else "update.rounded"
         evidence = Phrase("update.changed_share", percent=100 * share, dtype=dtype)
         subject = Rounded(updater, dtype, share)
@@ -164,6 +173,15 @@ def _rounded(updater: Updater, tensors: list[Tracked]) -> Iterator[Observation]:
             evidence = Phrase("update.no_change", count=count)
             cause, partly = Phrase(key, dtype=dtype), SomeTensors(count)
             yield update_fault(0, cause, lines, stuck, evidence, None, partly)
+
+
+def _conversion(facts: Facts, tracked: Tracked) -> Site | None:
+    """The line that gave the weight its dtype, if the trace saw one do so."""
+    leaf = tracked.leaf
+    for op in facts.recording.ops if leaf.first.dtype is not leaf.latest.dtype else ():
+        if any(each.leaf is leaf and each.dtype is leaf.latest.dtype for each in op.outputs):
+            return op.site
+    return None
 
 
 def _unassigned(facts: Facts, log: StepLog, untouched: list[Tracked]) -> Iterator[Observation]:

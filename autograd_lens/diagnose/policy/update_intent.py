@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,7 @@ _IDLE_SHARE = 0.4
 """Of an optimizer's calls. A schedule may well end at zero for its last few."""
 _CHANGED_IN_HALF, _CHANGED_IN_FULL = 0.25, 0.01
 """The share of the elements that some update must change, in 16 bits and in more."""
+_MANY_ELEMENTS = 16
 _FEW = 3
 _SAME_LEVEL = 10
 
@@ -50,6 +52,10 @@ def _repeated(subject: Repeated, observation: Observation, facts: Facts) -> Judg
         case "overwritten update":
             # Going back to the best weights, or to fresh ones for a new fold, undoes only a few.
             is_fault = count > 1 and all(count > 2 * each.used_updates for each in incident.tensors)
+        case "undone update":
+            # A few bounded values may rest at their bound.
+            stuck = [each.leaf.latest.shape for each in incident.tensors if not each.kept_updates]
+            is_fault = count > 1 and sum(map(math.prod, stuck)) >= _MANY_ELEMENTS
         case "leftover gradient":
             is_fault = count > 1
         case _:
