@@ -26,11 +26,10 @@ def collectives_refused() -> AbstractContextManager[Any]:
 
 def collective_count() -> int | None:
     """How many collectives this process has begun. None if a back end does not count them."""
+    groups: list[Any] = list(dist.distributed_c10d._world.pg_map)
     try:
-        return sum(
-            group._get_sequence_number_for_group() for group in dist.distributed_c10d._world.pg_map
-        )
-    except RuntimeError:
+        return sum(group._get_sequence_number_for_group() for group in groups)
+    except (RuntimeError, AttributeError):
         return None
 
 
