@@ -104,7 +104,9 @@ def served(browser, home, *command):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     folders = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "JUPYTER_DATA_DIR", "IPYTHONDIR")
-    environment = os.environ | dict.fromkeys(folders, str(home)) | {"MARIMO_SKIP_UPDATE_CHECK": "1"}
+    environment = (
+        os.environ | dict.fromkeys(folders, str(home)) | {"MARIMO_SERVER_SKIP_UPDATE_CHECK": "1"}
+    )
     words = [str(word).format(port=port) for word in command]
     process = subprocess.Popen(words, cwd=home, env=environment)
     try:
@@ -114,6 +116,8 @@ def served(browser, home, *command):
             time.sleep(0.2)
         page = WatchedPage(browser, viewport=LAPTOP)
         page.page.goto(f"http://127.0.0.1:{port}/", wait_until="commit")
+        # The kernel has yet to start, and to import torch.
+        page.page.locator(".al-root").first.wait_for(timeout=300_000)
         yield page
         page.close()
     finally:
