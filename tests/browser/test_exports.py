@@ -113,7 +113,7 @@ def test_the_viewer_opens_version_1(lab):
     ("name", "spoil", "message"),
     [
         ("short", lambda text: text[: len(text) // 2], "is cut short or damaged"),
-        ("newer", lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade"),
+        ("newer", lambda text: text.replace('"version": 1', '"version": 99'), "Upgrade"),
         ("hollow", lambda text: json.dumps(json.loads(text) | {"viewer": {}}), "damaged"),
     ],
 )

@@ -7,10 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.lab import Notebook
-from tests.browser.lens import LensView
-from tests.lessons.reading import FOLDER, read, solution
+from tests.browser.lens import LensView, use_laptop_screen
+from tests.lessons.reading import FOLDER, LESSONS, has_tag, read, solution
 
-LAPTOP, HALF = {"width": 1280, "height": 800}, {"width": 640, "height": 800}
+LAPTOP, HALF = {"width": 1366, "height": 768}, {"width": 640, "height": 800}
 
 
 @contextmanager
@@ -104,6 +104,7 @@ def test_the_tour_by_keyboard_alone(browser, server):
         keyboard.press("Enter")
         expect(lens.result).to_contain_text("Right")
         expect(lens.result).to_contain_text("Not quite")
+        expect(lens.result).not_to_contain_text("1.5")
         quiz = active_index(lab)
         keyboard.press("Shift+Enter")  # It runs the cell and moves on, also from within its lens.
         lab.page.wait_for_function("at => panel.content.activeCellIndex === at + 1", arg=quiz)
@@ -156,3 +157,38 @@ def test_a_lesson_with_a_failing_cell_runs_to_its_end_in_a_dark_narrow_window(br
         lab.page.evaluate("panel.content.scrollToItem(panel.content.widgets.length - 1)")
         lab.page.get_by_role("link", name="6. Masks, casts and indices").click()
         expect(lab.page.get_by_role("heading", name="6. Masks, casts and indices")).to_be_visible()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_every_view_of_a_lesson_is_drawn_in_both_themes(browser, server, lesson):
+    """Leaves a screenshot of each in test-results/."""
+    with opened(browser, server, lesson, LAPTOP) as lab:
+        use_laptop_screen(lab)
+        lab.command("notebook:run-all-cells")
+        assert errors(lab) == [
+            "RuntimeError" for cell in read(lesson).cells if has_tag(cell, "raises-exception")
+        ]
+        shown = lab.page.evaluate(
+            """panel.content.model.toJSON().cells.flatMap((cell, index) =>
+                JSON.stringify(cell.outputs ?? []).includes("al-stand-in") ? [index] : [])"""
+        )
+        assert shown
+        for theme in ("light", "dark"):
+            lab.set_theme(theme)
+            for index in shown:
+                lab.page.evaluate(
+                    """async (index) => {
+                        panel.content.activeCellIndex = index;
+                        await panel.content.scrollToItem(index, "end");
+                    }""",
+                    index,
+                )
+                cell = active_cell(lab)
+                expect(cell.locator(".al-canvas .box, .main-svg").first).to_be_attached()
+                expect(cell.locator('[aria-busy="true"]')).to_have_count(0)
+                expect(cell.get_by_role("alert")).to_have_count(0)
+                view = cell.locator(".al-lens, .al-explorer").first
+                view.evaluate("view => view.scrollIntoView({ block: 'start' })")
+                lab.screenshot(f"lesson-{lesson}-{theme}-{index}")
+        lab.set_theme("light")

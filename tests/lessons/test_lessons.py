@@ -50,6 +50,11 @@ MISTAKES = {
         (".tanh()", ".sigmoid()", "the ratio is"),
         (".tanh()", "", "one linear map"),
     ],
+    "10-not-learning": [
+        ("model(x) - y", "model(x) - y.flatten()", "shape"),
+        ("optimizer.zero_grad()", "pass", "cleared"),
+    ],
+    "11-two-versions": [(".exp()", ".exp().data", "the gradient is not")],
 }
 
 
@@ -131,5 +136,5 @@ def test_a_lesson_is_stored_unrun_and_asks_for_predictions(lesson):
 def test_a_lesson_needs_only_public_names_and_its_neighbours(lesson):
     text = "\n".join(cell.source for cell in read(lesson).cells)
     assert not re.findall(r"\._[a-z]\w*|autograd_lens\.\w+|from autograd_lens", text)
-    for target in re.findall(r"\[\d\. [^\]]+\]\(([^)]+)\)", text):
+    for target in re.findall(r"\[\d+\. [^\]]+\]\(([^)]+)\)", text):
         assert (FOLDER / target).is_file()
