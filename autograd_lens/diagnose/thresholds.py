@@ -9,6 +9,8 @@ TERM_NOISE = 1e-5
 SATURATED_WEIGHT = 1 - 1e-5
 """An attention weight above this leaves the other keys nothing but rounding."""
 SATURATED_INPUT = 3.0
+SWAMPING_SHARE = 0.9
+"""Of a norm's variance plus ``eps``. Where ``eps`` has this share, the norm hardly normalises."""
 LEAST_CHANCE = 1e-6
 """A random mask of zeros that is less likely than this is no accident."""
 WHOLE_LAYER = 32
@@ -35,6 +37,3 @@ MOST_CUT_LINES = 64
 MOST_REPLAYED_CALLS = 500
 MOST_REPLAYED_ELEMENTS = 1 << 24
 MOST_TRIALS = 4
-
-SWAMPING_SHARE = 0.9
-"""Of a norm's variance plus ``eps``. Where ``eps`` has this share, the norm hardly normalises."""

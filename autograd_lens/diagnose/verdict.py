@@ -53,7 +53,7 @@ class Examination:
         can_verify = any(each not in self._checks for each in self._customs)
         if headline := failure_headline(finding for _, finding in self._told):
             return Verdict("failed", headline, checks, can_verify)
-        flows = self._say("flows", count=len(self._flowing))
+        flows = self._flows()
         if doubts := [each for each in checks if each.status == "inconclusive"]:
             parts = [
                 "Inconclusive.",
@@ -124,8 +124,10 @@ class Examination:
             return self._passed("finite_but_scaled")
         spoilt = (each for each in self._facts.passes if each not in self._facts.intact)
         in_steps = any(row.fault == "non-finite" for row in self._recording.training.history)
-        if in_steps or any(each.error is None for each in spoilt):
+        if any(each.error is None for each in spoilt):
             return "inconclusive", self._say("stray")
+        if in_steps:
+            return "inconclusive", self._say("stray_step")
         return self._passed("finite") if self._is_judged else self._skipped("not_judged")
 
     def _flow(self) -> Result:
@@ -143,7 +145,7 @@ class Examination:
         if missing:
             return "inconclusive", self._say("no_evidence", missing)
         ignored = [leaf for leaf in facts.trainable if leaf in self._ignored]
-        parts = [self._say("flows", count=len(self._flowing)), self._say_of("harmless", Stage.ZERO)]
+        parts = [self._flows(), self._say_of("harmless", Stage.ZERO)]
         parts.append(self._say_of("idle", Stage.CUT, Stage.FROZEN, Stage.UNUSED))
         parts.append(self._say("ignored", ignored) if ignored else "")
         return "passed", " ".join(filter(None, parts))
@@ -174,6 +176,12 @@ class Examination:
             found.update(node.leaf for node in nodes if node.leaf in facts.connected and node.leaf)
         zero = (cause for cause, _ in self._told if cause.observation.stage is Stage.ZERO)
         return found.difference(*(x.observation.leaves for x in zero if not _rests(x)))
+
+    def _flows(self) -> str:
+        """In a training run, an input or an accumulator that requires a gradient does not count."""
+        learners = [x for x in self._flowing if x.is_parameter or x.was_updated]
+        is_training = learners and self._recording.update_count
+        return self._say("flows", count=len(learners if is_training else self._flowing))
 
     def _say_of(self, key: str, *stages: Stage) -> str:
         """A sentence on the tensors of the settled notes of these stages, if there are any."""

@@ -180,3 +180,45 @@ def test_a_saved_anomaly_stack_gives_the_line():
         hidden += 1
     (finding,) = al.explore(hidden.sum()).findings
     assert finding.location.code.endswith(".exp()")
+
+
+def test_an_error_before_backward_leaves_the_gradients_unjudged():
+    layer = nn.Linear(3, 3)
+    with pytest.raises(AttributeError), al.trace() as t:
+        hidden = layer(torch.randn(4, 3))
+        hidden.no_such_attribute  # noqa: B018
+    assert t.verdict.status == "inconclusive"
+    assert "reaches" not in t.verdict.headline
+    assert [each.name for each in t.verdict.checks if each.status == "passed"] == ["recording"]
+
+
+def test_a_norm_with_a_large_eps_is_named():
+    torch.manual_seed(0)
+    linears = [nn.Linear(8, 8) for _ in range(7)]
+    for linear in linears:
+        nn.init.normal_(linear.weight, 0, 0.01)
+    model = nn.Sequential(*(layer for x in linears for layer in (x, nn.BatchNorm1d(8, 0.8))))
+    with al.trace() as t:
+        (model(torch.randn(16, 8)) - torch.randn(16, 8)).square().mean().backward()
+    assert t.verdict.status == "failed"
+    assert "`eps`" in t.findings[0].fix
+
+
+def test_a_function_that_fills_a_scratch_tensor_gets_a_question():
+    class Assign(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, scratch, value, row):
+            ctx.row, scratch.data[row] = row, value
+            return scratch
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient, gradient[ctx.row], None
+
+    weight = torch.ones(3, dtype=torch.float64, requires_grad=True)
+    with al.trace() as t:
+        rows = Assign.apply(torch.zeros(2, 3, dtype=weight.dtype), weight.sin(), 0)
+        Assign.apply(rows, weight.cos(), 1).pow(3).sum().backward()
+    t.verify()
+    assert t.verdict.status == "inconclusive"
+    assert "overwrites elements of `scratch`" in t.verdict.headline

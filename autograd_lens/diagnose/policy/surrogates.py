@@ -8,7 +8,7 @@ from autograd_lens.diagnose.experiments.forward import has_jumps
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.observation import Judgement, Observation
 from autograd_lens.diagnose.observe.custom_backwards import Disagreement
-from autograd_lens.diagnose.policy.notes import alarm, settled
+from autograd_lens.diagnose.policy.notes import alarm, asks, settled
 
 
 def judge(wrong: Disagreement, found: Observation, facts: Facts) -> Judgement:
@@ -17,12 +17,18 @@ def judge(wrong: Disagreement, found: Observation, facts: Facts) -> Judgement:
         op is not None and all(map(_is_partly_flat, wrong.inputs)) and has_jumps(op)
     ):
         return settled("surrogate", name=wrong.name)
+    if op is not None and all(map(_is_partly_flat, wrong.inputs)) and _returns_its_input(op):
+        return asks("scratch", name=wrong.name, input=wrong.inputs[0].name)
     return settled("reversal", name=wrong.name) if op and _is_identity(op) else alarm(found)
 
 
 def _is_partly_flat(checked: InputCheck) -> bool:
     pairs = zip(checked.verdicts, checked.numeric, strict=True)
     return all(numeric == 0 for verdict, numeric in pairs if verdict == "disagrees")
+
+
+def _returns_its_input(op: Op) -> bool:
+    return any(result.memory is given.memory for result in op.outputs for given in op.inputs)
 
 
 def _is_identity(op: Op) -> bool:
