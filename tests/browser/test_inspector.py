@@ -219,12 +219,22 @@ def test_a_node_shows_its_expression_and_its_values(lab):
     expect(rule.locator("td")).to_have_text(["-3", "-3", "4", "1.333", "-12", "-4"])
 
 
+LIBRARY = """import torch
+class Root(torch.nn.Module):
+    def forward(self, x):
+        return x.sqrt()
+def fit(model, w):
+    model(w).sum().backward()
+"""
+
+
 def test_a_line_in_a_library_has_the_users_line_beside_it(lab, tmp_path):
-    library = tmp_path / "site-packages"
-    library.mkdir()
-    (library / "fitting.py").write_text("def fit(w):\n    w.sqrt().sum().backward()\n")
-    lab.run(f"import sys\nsys.path.append({str(library)!r})\nimport fitting")
-    lens = trace(lab, "w = torch.zeros(2, requires_grad=True)\nfitting.fit(w)")
+    folder = tmp_path / "site-packages"
+    folder.mkdir()
+    (folder / "fitting.py").write_text(LIBRARY)
+    lab.run(f"import sys\nsys.path.append({str(folder)!r})\nimport fitting\nnet = fitting.Root()")
+    lens = trace(lab, "w = torch.zeros(2, requires_grad=True)\nfitting.fit(net, w)")
     for part in (lens.finding, lens.inspector):
-        expect(part).to_contain_text("fitting.py, line 2")
-        expect(part.locator(".al-user-line").first).to_contain_text("fitting.fit(w)")
+        expect(part).to_contain_text("fitting.py, line 4")
+        expect(part.locator(".al-user-line").first).to_contain_text("fitting.fit(net, w)")
+    expect(lab.cell(1).locator(".al-mark")).to_have_text("fitting.fit(net, w)")

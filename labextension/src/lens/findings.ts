@@ -3,7 +3,7 @@ import { type Child, h, setChildren } from "../shared/dom";
 import { formatCount, formatRanks } from "./format";
 import type { Lens } from "./lens";
 import { button, hint, icon, iconButton, prose } from "./parts";
-import { userLine } from "./places";
+import { editable, userLine } from "./places";
 import { rankLink } from "./ranks";
 import { highlight, locationLink } from "./source";
 import type { FindingFacts, Place } from "./types";
@@ -52,7 +52,9 @@ export function findingsBand(lens: Lens): HTMLElement {
     const findings = lens.quiz.hides("whole-pass") ? [] : lens.overview.findings;
     lens.page.extension?.mark(
       findings.flatMap(({ location, severity, message }) =>
-        location && severity !== "note" ? [{ location, severity, message }] : [],
+        location && severity !== "note"
+          ? [{ location: editable(location), severity, message }]
+          : [],
       ),
     );
   };

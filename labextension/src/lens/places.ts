@@ -5,16 +5,21 @@ import { hintSpan } from "./parts";
 import { highlight, locationLink, sourceExcerpt } from "./source";
 import type { Location, NodeFacts } from "./types";
 
-/** For a line inside a library, the line of the user's that led there. */
-export function userLine(lens: Lens, { user_line: line }: Location): Child {
+/** The location itself or, for a line inside a library, the line of the user's that led there. */
+export function editable(location: Location): Location {
+  const line = location.user_line;
+  return line ? { ...line, expression: "", span: null, user_line: null } : location;
+}
+
+export function userLine(lens: Lens, location: Location): Child {
+  const line = location.user_line;
   if (!line) return null;
-  const location = { ...line, expression: "", span: null, user_line: null };
   return h(
     "div",
     { class: "al-finding-place al-user-line" },
     hintSpan("from your"),
     !!line.code && h("code", { title: line.code }, highlight(line.code)),
-    locationLink(lens, location),
+    locationLink(lens, editable(location)),
   );
 }
 
