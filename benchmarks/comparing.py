@@ -73,7 +73,6 @@ def main() -> None:
         ("12 layers of width 32, a `detach` in one", Transformer(12, 32), tokens, cut, False),
         ("48 layers of width 32, a `detach` in one", Transformer(48, 32), tokens, cut, False),
         ("1,000 tiny operations", Recurrence(333), torch.randn(16), id, False),
-        ("10,000 tiny operations", Recurrence(3333), torch.randn(16), id, False),
     ]
     print("| b against a | Tracing a | Comparing | Ratio |\n|---|---|---|---|")
     for title, model, batch, change, autocast in rows:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from os.path import commonprefix
 from typing import NamedTuple
 
 from torch import Tensor
@@ -219,7 +218,8 @@ def _site(regions: Regions, region: Region, side: int, calls: list[int | None]) 
         record = run.calls[call]
         own, places = inner_path(record.module).split("."), (record.location, missing.location)
         functions = {(each.file, each.function) if each else None for each in places}
-        return own == path, len(functions) == 1, len(commonprefix([own, path]))
+        shared = max(n for n in range(len(own) + 1) if own[:n] == path[:n])
+        return own == path, len(functions) == 1, shared
 
     return call_site(run, max(near, key=nearness)) if near else None
 
