@@ -172,7 +172,7 @@ SHAPES: dict[str, tuple[Callable[[int], Work], Variant, int]] = {
     "trace: steps of an inner `autograd.grad` loop": (inner_loop, traced, 40),
     "trace: parameters with a zero gradient": (dead_parameters, traced, 200),
     "stepper: rows written by `out[i] = …`": (written_rows, stepped, 50),
-    "watch: steps": (tiny_steps, watched, 4000),
+    "watch: steps": (tiny_steps, watched, 1500),
 }
 
 
@@ -186,10 +186,10 @@ def cost(make: Callable[[], Work], variant: Variant) -> tuple[float, float]:
 
 
 def print_memory() -> None:
-    make = partial(transformer, 2, 12)
+    make = partial(transformer, 12, 10)
     alone, ours = (in_new_process(cost, make, variant)[1] for variant in (plain, watched))
     print_header("peak memory", "plain", "watch")
-    print_row("2-layer Transformer of width 256", f"{alone:.0f} MB", times(ours / alone))
+    print_row("12-layer Transformer of width 256, 10 steps", f"{alone:.0f} MB", times(ours / alone))
 
 
 def print_scaling(shapes: dict[str, tuple[Callable[[int], Work], Variant, int]]) -> None:

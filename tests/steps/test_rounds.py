@@ -224,7 +224,7 @@ def test_a_loop_around_the_trace_is_not_its_loop():
 
 
 def test_a_long_loop_body_needs_extended_jumps():
-    model, optimizer, x = parts()
+    model, _, x = parts()
     body = "".join(f"    y = x * {number}\n" for number in range(80))
     with al.trace() as trace:
         exec(f"for _ in range(3):\n{body}    model(y).sum().backward()", {"x": x, "model": model})
@@ -232,7 +232,7 @@ def test_a_long_loop_body_needs_extended_jumps():
 
 
 def test_a_round_with_a_nan_and_no_backward_is_kept():
-    model, optimizer, x = parts()
+    model, _, x = parts()
     with al.trace() as trace:
         for step in range(9):
             loss = (model(x).square() - 1e3 * (step == 4)).sqrt().mean()

@@ -152,6 +152,9 @@ class ValueTable:
         for value in self.by_id.values() if self._has_new_parameters else ():
             if isinstance(value.ref, _StrongReference):
                 value.ref.let_go_if_last()
+                # No kept graph has it, or it would be alive. Its Leaf may be remembered for long.
+                if value.ref() is None and value.leaf is not None:
+                    value.kept = value.leaf.first.kept = FORGOTTEN
         self.by_id = {key: value for key, value in self.by_id.items() if value.ref() is not None}
         self._has_new_parameters, self._size = False, len(self.by_id)
 

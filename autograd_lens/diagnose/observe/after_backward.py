@@ -33,6 +33,8 @@ def _not_replayed(facts: Facts) -> Iterator[Observation]:
     for kept, measured in facts.recording.unobserved_passes.items():
         bad = [node for node, gradient in measured.items() if is_non_finite(gradient)]
         is_explained = any(is_non_finite(x) for node in bad for x in kept.incoming.get(node, ()))
+        received = facts.recording.replicas.received_nan  # From another rank.
+        is_explained |= received is not None and received.backward_pass is kept
         if bad and not is_explained and kept is facts.recording.first_faulty.get("non-finite"):
             cause, leaves = Phrase("update.nan_unseen", step=kept.step), leaves_of(bad)
             places = [place(kept.location, "backward")]
