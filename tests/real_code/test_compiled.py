@@ -81,6 +81,7 @@ def test_a_healthy_model_has_no_alarm():
     assert alarms(trace) == [] and trace.verdict.status == "inconclusive"
 
 
+@pytest.mark.slow
 def test_torchs_own_use_of_the_compiler_is_left_alone():
     x = torch.ones(2, requires_grad=True)
     with al.trace(compiled="eager"):

@@ -110,6 +110,7 @@ def test_missing_and_damaged_ranks_are_named(saved, tmp_path):
         al.load(folder)
 
 
+@pytest.mark.slow
 def test_many_ranks_give_a_report_that_fits_a_screen(saved, tmp_path):
     texts = [rank_file(saved / "ddp-nan", rank).read_text() for rank in range(2)]
     for rank in set(range(256)) - set(range(100, 200, 3)):
