@@ -77,7 +77,7 @@ def outcome(case, folder, style):
     try:
         with trace:
             exec(compile(tree, str(script), "exec"), variables)
-    except Exception:
+    except (Exception, SystemExit):
         pass  # The findings explain it.
     found = trace.verify()
     places = [each.location and each.location.line for each in found]

@@ -38,11 +38,13 @@ def test_every_phrase_is_in_the_catalogue():
     strings = {each for source in SOURCES.values() for each in strings_in(ast.parse(source))}
     used = {each for each in strings if re.fullmatch(rf"({parts})\.\w+", each)}
     assert len(used) > 50
-    assert used - KEYS == set()
+    # A key that ends in an underscore is completed at run time.
+    prefixes = {x for x in used if x.endswith("_") and any(key.startswith(x) for key in KEYS)}
+    assert used - prefixes - KEYS == set()
 
 
 def test_every_entry_of_the_catalogue_is_used():
     words = {word for source in SOURCES.values() for word in re.findall(r"[\w-]+", source)}
     # Some keys are put together from a prefix or a suffix and the name of a kind or a state.
     unused = {key for key in KEYS if key.partition(".")[2] not in words}
-    assert {key for key in unused if not re.search(r"\.sends_|_(chain|node)$", key)} == set()
+    assert {key for key in unused if not re.search(r"\.(sends|nan|lost)_|_(chain|node)$", key)} == set()

@@ -194,7 +194,7 @@ def test_an_error_before_backward_leaves_the_gradients_unjudged():
 
 def test_a_norm_with_a_large_eps_is_named():
     torch.manual_seed(0)
-    linears = [nn.Linear(8, 8) for _ in range(7)]
+    linears = [nn.Linear(8, 8, bias=False) for _ in range(6)]
     for linear in linears:
         nn.init.normal_(linear.weight, 0, 0.01)
     model = nn.Sequential(*(layer for x in linears for layer in (x, nn.BatchNorm1d(8, 0.8))))
