@@ -17,6 +17,7 @@ from IPython.core.getipython import get_ipython
 from autograd_lens.api.entry import trace_cell
 from autograd_lens.api.state import state_of
 from autograd_lens.api.trace import Trace
+from autograd_lens.capture.forward.sources import label_files
 from autograd_lens.capture.forward.tracebacks import strip_lens_frames
 from autograd_lens.jupyter import cells
 from autograd_lens.jupyter.magic_options import USAGE, MagicOptions, split_options
@@ -57,6 +58,7 @@ class LensMagics(magic.Magics):
         self._running: tuple[MagicOptions, Trace] | None = None
         self._latest: Trace | None = None
         self._displayhook: Any = None
+        self._labels: dict[str, str] = {}
 
     @magic.no_var_expand
     @magic.needs_local_scope
@@ -118,6 +120,9 @@ class LensMagics(magic.Magics):
         compiler = self.shell.compile
         source = self.shell.transform_cell(code)
         name = compiler.cache(source, self.shell.displayhook.prompt_count, raw_code=code)
+        if not hasattr(compiler, "format_code_name"):  # IPython 7 forgets the number.
+            self._labels[name] = f"In [{self.shell.displayhook.prompt_count}]"
+            label_files(self._labels.get)
         module = self.shell.transform_ast(compiler.ast_parse(source, filename=name))
         last = ast.parse("None", mode="eval")
         if module.body and isinstance(module.body[-1], ast.Expr):

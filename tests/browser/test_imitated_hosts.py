@@ -68,7 +68,7 @@ def test_colabs_cell_frees_its_trace_when_it_runs_again(kernel):
 )
 def test_an_output_has_its_widget_and_its_stand_in(kernel, cell):
     kernel.run("x = torch.ones(2, requires_grad=True)")
-    (output,) = kernel.run(cell)
+    (output,) = kernel.run(cell, cell=cell)
     assert "<img" in output["text/html"] and any("widget-view" in kind for kind in output)
     if "-o t" in cell:
         assert kernel.evaluate("t.node(y).location.label").startswith("In [")

@@ -44,7 +44,9 @@ def observe(shell, capsys, cell):
     shell.run_cell(START)
     capsys.readouterr()
     result = shell.run_cell(cell, store_history=True)
-    text = re.sub(r"(In|Out) ?\[\d+\]|(?m:^ +1 #.*\n)", "", capsys.readouterr().out)
+    text = re.sub(
+        r"(In|Out) ?\[\d+\]|<ipython-input-\S+>|(?m:^ +1 #.*\n)", "", capsys.readouterr().out
+    )
     public = {name: value for name, value in shell.user_ns.items() if name[0] != "_"}
     names = {name: re.sub("0x[0-9a-f]+", "", repr(value)) for name, value in public.items()}
     for name in ("In", "Out", "exit", "quit", "asyncio"):

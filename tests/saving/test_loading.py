@@ -13,7 +13,7 @@ import autograd_lens as al
 from autograd_lens.api.node import record_of
 from autograd_lens.api.saving import export_bytes
 from autograd_lens.graph.storage import LARGEST_FILE, loads
-from tests.saving.samples import VERSION_1
+from tests.saving.samples import VERSION_1, VERSION_2
 
 TEXT = VERSION_1.read_text(encoding="utf-8")
 
@@ -47,6 +47,19 @@ def test_version_1_still_opens():
     assert (edge.name, edge.tracked, edge.cut, edge.tensor.shape) == ("w", True, False, (2,))
     assert (edge.gradient.infs, edge.gradient.nans) == (1, 0) and math.isfinite(edge.gradient.norm)
     assert record_of(t.node("TanhBackward0")).scope.parent.module == "net"
+
+
+def test_version_2_still_opens():
+    t = al.load(VERSION_2)
+    finding = t.findings[0]
+    assert (finding.kind, finding.step, finding.location.expression) == (
+        "non-finite",
+        1,
+        "w.sqrt()",
+    )
+    assert t.verdict.status == "failed" and len(t.verdict.checks) > 1
+    assert [row.loss for row in t.history()] == [3, 2]
+    assert t.history()[0].grad_norm == pytest.approx(math.hypot(0.5, 0.25))
 
 
 def test_version_1_fails_by_its_findings_and_never_passes(load):
