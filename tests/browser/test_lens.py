@@ -307,7 +307,7 @@ for step in range(5):
     names = lens.el.get_by_role("table", name="Parameters").locator("td:first-child")
     lens.button("Norm").click()
     expect(names).to_have_text(["small", "big"])
-    lens.el.get_by_role("button", name="Norm", exact=True).click()
+    lens.el.locator("[aria-sort] button").click()
     expect(names).to_have_text(["big", "small"])
     lab.page.keyboard.press("Escape")
     expect(lab.cell(1)).to_be_focused()
