@@ -72,7 +72,7 @@ def _stretch(facts: Facts, backward: Pass, sign: int, passes: list[Pass]) -> Obs
         _places(facts, culprits),
         leaves_of(ends),
         [Phrase("size.orders", orders=total, count=len(ends))],
-        fixes=[_fix(culprit, kind, is_single)],
+        fixes=[_fix(culprit, chain, kind, is_single)],
         backward_pass=backward,
         box=culprit,
         branch=[*reversed(chain)],
@@ -91,11 +91,11 @@ def _is_steady(marks: list[float], total: float) -> bool:
     return bool(changes) and median(changes) > total / len(marks) / 2
 
 
-def _fix(culprit: LiveNode, kind: Kind, is_single: bool) -> Phrase:
-    is_norm = bool(operator_of(culprit).scale_edge)
-    if is_norm and kind == "vanishing" and (eps := swamping_eps(culprit)):
-        return Phrase("size.large_eps", eps=eps)
-    if is_norm:
+def _fix(culprit: LiveNode, chain: list[LiveNode], kind: Kind, is_single: bool) -> Phrase:
+    for norm in (node for node in chain if kind == "vanishing" and has(node, "normalises")):
+        if eps := swamping_eps(norm):
+            return Phrase("size.large_eps", call=norm, eps=eps)
+    if operator_of(culprit).scale_edge:
         return Phrase("size.norm_layer")
     if not is_single or has(culprit, "is recurrent"):  # That is one fused node for all steps.
         return Phrase(f"size.{kind}_chain")
