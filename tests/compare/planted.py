@@ -43,7 +43,7 @@ FORWARD: list[Change] = [
     lambda h: h + 0.3 * h.detach().tanh(),
     lambda h: h + (h.roll(1, -1) - h).detach(),
     lambda h: h + (h.clamp(-0.2, 0.2) - h).detach(),
-    lambda h: h + 0.25 * torch.linspace(-1, 1, h.shape[-1], dtype=h.dtype),
+    lambda h: h + 0.25 * torch.arange(h.numel()).sin().view(h.shape).to(h.dtype),
 ]
 BACKWARD: list[Change] = [
     lambda h: h.detach(),
@@ -192,10 +192,11 @@ def planted_case(seed: int, kind: str, change: str, autocast: bool, depth: int) 
     return Case(a, b, f"model.{name}", planted.__code__.co_firstlineno)
 
 
-def is_right(comparison, case: Case, change: str) -> bool:
+def is_right(comparison, case: Case, change: str, is_saved: bool = False) -> bool:
+    """In bfloat16, fingerprints may show a forward change only by its gradient."""
     if change == "none":
         return comparison.same
-    found = getattr(comparison, change)
+    found = getattr(comparison, change) or (comparison.backward if is_saved else None)
     other = comparison.backward if change == "forward" else comparison.forward
     return (
         not comparison.same

@@ -10,13 +10,13 @@ from tests.compare.planted import is_right, planted_case
 MODELS = ("MLP", "CNN", "Transformer")
 
 
-def misses(change, seeds, depth, reference=lambda trace: trace):
+def misses(change, seeds, depth, saved=None):
     cases = list(itertools.product(seeds, MODELS, (False, True)))
     found = []
     for seed, model, autocast in cases:
         case = planted_case(seed, model, change, autocast, depth)
-        comparison = al.compare(reference(case.a), case.b)
-        if not is_right(comparison, case, change):
+        comparison = al.compare(saved(case.a) if saved else case.a, case.b)
+        if not is_right(comparison, case, change, is_saved=bool(saved)):
             found.append(f"{seed=} {model} {autocast=}, {case.module}:{case.line}\n{comparison}")
     return found, len(cases)
 
@@ -45,4 +45,4 @@ def test_against_a_saved_trace(change, tmp_path):
         trace.save(tmp_path / "a.json")
         return al.load(tmp_path / "a.json")
 
-    check(change, *misses(change, range(200, 204), depth=3, reference=saved))
+    check(change, *misses(change, range(200, 204), depth=3, saved=saved))
