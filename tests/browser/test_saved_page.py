@@ -1,4 +1,4 @@
-"""The HTML file in a browser with no network. tests/graph/test_offline.py has the long sequences."""
+"""The HTML file in a browser with no network. Long sequences are in graph/test_offline.py."""
 
 import re
 from contextlib import contextmanager
