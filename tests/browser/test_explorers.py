@@ -8,6 +8,8 @@ import pytest
 from PIL import Image, ImageFilter
 from playwright.sync_api import expect
 
+from tests.browser.lens import LensView, use_laptop_screen
+
 SET_UP = """
 import time, torch, torch.nn.functional as F
 import autograd_lens as al
@@ -196,6 +198,8 @@ def test_field_controls_and_descent(lab):
     view = View(lab, f"al.gradient_field({functions})")
     expect(view.control("steps: autograd")).to_contain_text("zero everywhere")
     expect(view.plot("bowl").locator(".contourlevel path").first).to_be_attached()
+    bowl, steps = (view.plot(name).bounding_box() for name in ("bowl", "steps"))
+    assert bowl["y"] == steps["y"] and bowl["x"] + bowl["width"] <= steps["x"]
     view.type("Learning rate", 0.25)
     view.type("Steps", 2)
     view.click("bowl", 1, -1)
@@ -280,8 +284,18 @@ def test_the_quick_sketch_matches_plotlys_drawing(lab, code, control, value):
     assert (difference > 40).mean() < 0.001
 
 
+def assert_plot_leads(lens, name, share):
+    """The plot has this share of the lens's width, and comes before the explorer's controls."""
+    plot = lens.inspector.locator(f'[data-plot="{name}"]')
+    expect(plot.locator(".main-svg").first).to_be_visible()
+    controls = lens.inspector.get_by_role("group", name="Mode", exact=True)
+    assert plot.bounding_box()["width"] > share * lens.el.bounding_box()["width"]
+    assert plot.bounding_box()["y"] < controls.bounding_box()["y"]
+
+
 def test_the_lens_has_kernel_and_field_tabs(lab):
     lab.clear()
+    use_laptop_screen(lab)
     output = lab.run(
         "image = torch.tensor([[[[1.0, 2], [3, 5]]]], requires_grad=True)\n"
         "grid = torch.zeros(1, 1, 1, 2, requires_grad=True)\n"
@@ -290,15 +304,29 @@ def test_the_lens_has_kernel_and_field_tabs(lab):
         "    (2 * F.grid_sample(large, grid, align_corners=True)).sum().backward()\n"
         "t.show()"
     )
+    lens = LensView(output)
     output.get_by_role("button", name=re.compile("^UpsampleBilinear")).click()
     output.get_by_role("tab", name="Kernel").click()
     expect(output.locator(".al-explorer")).to_contain_text("2 × 2 → 4 × 4")
     expect(output.locator(".al-explorer")).to_contain_text("From the real grad_output")
     expect(output.locator(".al-explorer")).to_have_attribute("aria-busy", "false")
+    assert_plot_leads(lens, "pixels", share=0.9)
+    expect(lens.el.get_by_role("group", name="Weights of")).to_contain_text("along the width only")
     lab.screenshot("explorer-kernel-tab", output)
+    lens.tab("Details").click()
     output.get_by_role("button", name=re.compile("^GridSampler")).press("Enter")
-    output.get_by_role("tab", name="Field").click()
+    lens.tab("Field").click()
     expect(output.get_by_role("group", name="Its grid gradient")).to_contain_text("(1.5, 2.5)")
+    assert_plot_leads(lens, "image", share=0.4)
+    lab.screenshot("explorer-field-tab", output)
+    expect(lens.inspector).to_contain_text("raise the loss")
+    lens.button("bicubic").click()
+    expect(lens.inspector).to_contain_text("no longer the traced call")
+    expect(lens.inspector.locator("tbody tr")).to_have_count(16)
+    table = lens.inspector.locator(".al-explorer-table:has(table)")
+    assert table.evaluate("table => table.scrollWidth <= table.clientWidth")
+    lab.page.evaluate("jupyterapp.shell.collapseLeft()")
+    lab.page.set_viewport_size({"width": 1300, "height": 1700})
 
 
 def test_plots_follow_the_theme_and_the_width(lab):
