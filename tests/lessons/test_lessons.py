@@ -91,7 +91,9 @@ def test_only_the_cells_that_are_meant_to_fail_raise(session):
     for cell in session.cells:
         errors = [output.ename for output in cell.outputs if output.output_type == "error"]
         assert errors == ["RuntimeError"] * has_tag(cell, "raises-exception"), cell.source
-        assert not printed(cell, "stderr"), cell.source
+        # A watch announces its bad step on stderr, in one line.
+        announcement = r"autograd_lens: in step \d+, .*\n" if "--watch" in cell.source else ""
+        assert re.fullmatch(announcement, printed(cell, "stderr")), cell.source
 
 
 def test_every_traced_cell_shows_its_graph(session):
@@ -99,7 +101,9 @@ def test_every_traced_cell_shows_its_graph(session):
     assert traced
     for cell in traced:
         pages = [output.get("data", {}).get("text/html", "") for output in cell.outputs]
-        assert any("al-stand-in" in page and "<img" in page for page in pages), cell.source
+        # A picture would give a quiz's answers away.
+        content = "A quiz" if "--quiz" in cell.source else "<img"
+        assert any("al-stand-in" in page and content in page for page in pages), cell.source
 
 
 def test_an_unsolved_exercise_says_so(session):
