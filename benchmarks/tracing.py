@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from tracing_workloads import WORKLOADS, Recurrence
 
 import autograd_lens as al
+from autograd_lens.api.state import state_of
 from autograd_lens.graph.folding import fold
 from autograd_lens.render.facts import overview
 from autograd_lens.render.scenes import scene_of
@@ -44,8 +45,8 @@ def first_view(model: nn.Module, batch: Tensor) -> int:
     """Trace, diagnose and draw. Returns the size in bytes of the drawing and its data."""
     with al.trace() as trace:
         model(batch).backward()
-    graph, findings = trace._graph, trace.findings
-    parts = overview(graph, findings, trace._verdict()), scene_of(fold(graph, findings), findings)
+    graph, findings = state_of(trace).graph, trace.findings
+    parts = overview(graph, findings, trace.verdict), scene_of(fold(graph, findings), findings)
     return len(json.dumps([dataclasses.asdict(part) for part in parts]))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from autograd_lens.api.scripts import Script
+from autograd_lens.api.scripts import Program, Script
 from autograd_lens.api.trace import Trace
 from autograd_lens.capture.options import Compiled, Options, StepLimitReached, patterns
 from autograd_lens.capture.session import record_existing, tensors_of
@@ -80,7 +80,7 @@ def trace_script(
     return recorded
 
 
-def run_script(script: Script, options: Options) -> tuple[Trace, KeyboardInterrupt | None]:
+def run_script(script: Program, options: Options) -> tuple[Trace, KeyboardInterrupt | None]:
     """The trace of what ran, and the Ctrl-C that ended it, which is no error of the script's."""
     interrupt = None
     with script.as_main() as variables:
