@@ -108,7 +108,8 @@ gpu:
 
 bench: setup browser
 	$(PY) -m pip install --quiet $(call extra,bench)
-	for name in ops tracing stepping comparing explorers; do $(PY) benchmarks/$$name.py || exit; done
+	for name in ops tracing tracing_loops stepping comparing explorers; do \
+		$(PY) benchmarks/$$name.py || exit; done
 
 screenshots: setup browser
 	$(PY) -m scripts.screenshots
