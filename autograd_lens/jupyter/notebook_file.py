@@ -48,6 +48,7 @@ class NotebookFile(Program):
         self._file = Path(path).absolute()
         self._cells = _code_cells(read_program(path, path), path)
         self._magics = itertools.count(1)
+        self._shell: Any = None
         super().__init__([path, *args], str(self._file.parent))
 
     @contextlib.contextmanager
