@@ -312,7 +312,8 @@ for step in range(5):
     lab.page.keyboard.press("Escape")
     expect(lab.cell(1)).to_be_focused()
     lens.tab("Training").click()
-    expect(lens.el.get_by_role("img", name="Gradient norm").first.locator("circle")).to_have_count(5)
+    curve = lens.el.get_by_role("img", name="Gradient norm").first
+    expect(curve.locator("circle")).to_have_count(5)
     expect(lens.inspector).to_be_hidden()
     lens.button("Debug").click()
     expect(lens.graph).to_be_visible()
