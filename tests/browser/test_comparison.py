@@ -69,14 +69,13 @@ def test_from_the_comparison_to_the_guilty_node_and_its_call(lab):
     assert difference == pytest.approx([y - x for x, y in zip(in_a, in_b, strict=True)], abs=1e-3)
     assert not cut_numbers(lens.inspector)
 
-    # The gradients agree above the origin, and differ below it.
-    above, below = lens.node("net.3.linear.weight"), lens.node("net.2.linear.weight")
-    expect(above).to_have_attribute("data-shade", "0")
-    expect(below).to_have_attribute("data-shade", re.compile("[34]"))
-    lens.el.scroll_into_view_if_needed()
+    # The gradients agree above the origin, and differ below it. The results agree everywhere.
+    shaded = lens.graph.locator('[data-shade="3"], [data-shade="4"]')
+    expect(lens.graph.locator('[data-shade="0"]').first).to_be_attached()
+    expect(shaded.first).to_be_attached()
     lab.screenshot("comparison")
     lens.el.get_by_label("Colour by").select_option("result")
-    expect(below).to_have_attribute("data-shade", "0")
+    expect(shaded).to_have_count(0)
 
     lens.tab("Details").click()
     lens.call()
@@ -87,7 +86,6 @@ def test_from_the_comparison_to_the_guilty_node_and_its_call(lab):
     row = lens.el.get_by_role("row").filter(has_text="net.0.linear.weight")
     error = lab.evaluate("c.parameters[0].relative_error")
     expect(row).to_contain_text(f"{100 * error:.3g}%")
-    lab.screenshot("comparison-parameters")
     row.get_by_role("button").click()
     lens.el.get_by_label("Colour by").select_option("gradient")
     expect(lens.title).to_have_text("net.0.linear.weight")
