@@ -23,12 +23,13 @@ export class Cells {
     private readonly app: JupyterFrontEnd,
     private readonly panel: NotebookPanel,
   ) {
-    const listen = () => panel.sessionContext.session?.kernel?.anyMessage.connect(this.note, this);
+    const note = (_: unknown, message: Kernel.IAnyMessageArgs) => this.note(message);
+    const listen = () => panel.sessionContext.session?.kernel?.anyMessage.connect(note);
     panel.sessionContext.kernelChanged.connect(listen);
     listen();
   }
 
-  private note(_kernel: unknown, { msg }: Kernel.IAnyMessageArgs): void {
+  private note({ msg }: Kernel.IAnyMessageArgs): void {
     const { header, metadata, content } = msg;
     if (header.msg_type === "execute_request" && typeof metadata.cellId === "string") {
       this.idsByRequest.set(header.msg_id, metadata.cellId);
