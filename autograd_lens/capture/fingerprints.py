@@ -29,7 +29,8 @@ def fingerprint_of(tensor: Tensor) -> Fingerprint:
 def project(tensor: Tensor) -> Tensor:
     """The fingerprint's numbers on the tensor's device, without waiting for a GPU."""
     with DisableTorchFunction(), _DisableTorchDispatch(), _DisableAutocast():
-        values, positions, count = _real_values(tensor.detach())
+        # Not `detach`: a former inference tensor counts no versions, and torch refuses its views.
+        values, positions, count = _real_values(tensor.data)
         if values.is_cpu:
             # Asking afterwards is free here, and spares most tensors a copy.
             projections = _projected(values, positions, count)

@@ -79,6 +79,14 @@ def test_the_surroundings_do_not_count():
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_an_inference_tensor_has_the_same_fingerprint():
+    x = normal((3, 3))
+    with torch.inference_mode():
+        made = [x.clone(), x.T.contiguous().T, x.clone().requires_grad_()]
+    made[0].data = x.clone()
+    assert all(distance(x, each) < 1e-6 for each in made)
+
+
 def test_saved_fingerprints_stay_comparable():
     first_two = fingerprint_of(torch.arange(20000.0, dtype=torch.float64)).projections[:2]
     assert first_two == pytest.approx((-1271128.6187650706, 42556.26548142967), rel=1e-9)
