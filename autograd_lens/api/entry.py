@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from autograd_lens.api.scripts import Program, Script
-from autograd_lens.api.trace import Trace
+from autograd_lens.api.trace import Trace, ended_trace
 from autograd_lens.capture.options import Compiled, Options, StepLimitReached, patterns
 from autograd_lens.capture.session import record_existing, tensors_of
 from autograd_lens.errors import ArgumentError
@@ -55,7 +55,7 @@ def explore_in(variables: Mapping[str, Any], result: Any) -> Trace:
             "This tensor has no graph: it does not require a gradient. To learn why, trace the "
             "code that makes it, with %%autograd_lens or `with al.trace()`."
         )
-    return Trace._recorded(record_existing(tensors, dict(variables)))
+    return ended_trace(record_existing(tensors, dict(variables)))
 
 
 def trace_script(

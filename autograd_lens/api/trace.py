@@ -211,16 +211,6 @@ class Trace:
         """What marimo shows."""
         return self.show()
 
-    @classmethod
-    def _recorded(cls, recording: Recording) -> Self:
-        return ended_trace(recording)  # type: ignore[return-value]
-
-    _graph = property(lambda self: self._state.graph)
-    _recording = property(lambda self: self._state.graph and self._state.recording)
-
-    def _verdict(self) -> str:
-        return self.verdict.headline
-
     def _node(self, id: int) -> Node:
         if id not in self._nodes:
             self._nodes[id] = Node(self, self._state.graph.nodes[id])

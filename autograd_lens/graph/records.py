@@ -145,7 +145,7 @@ class NodeRecord:
     note: str = ""
     """What the lens cannot show about this node, as a sentence."""
     step: int = 0
-    """The step of the pass that its gradients come from; without one, that of its forward call."""
+    """The step of the pass that its gradients come from, or 0 if no pass reached it."""
 
 
 @dataclass(frozen=True, slots=True)

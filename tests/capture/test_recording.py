@@ -10,6 +10,7 @@ from torch import nn
 
 import autograd_lens as al
 from autograd_lens.api.node import live_node_of
+from autograd_lens.api.state import state_of
 
 
 def here():
@@ -108,7 +109,7 @@ def test_gradients_beyond_the_budget_are_recomputed():
             h = h.sin()
         h.sum().backward()
     first = t.nodes[0]
-    assert t._recording.passes[0].outgoing[live_node_of(first)][0].copy is None
+    assert state_of(t).recording.passes[0].outgoing[live_node_of(first)][0].copy is None
     assert torch.equal(first.outgoing[0], x.grad)
 
 
@@ -131,7 +132,9 @@ def test_statistics_beyond_the_budget_are_true_across_views(rearrange, hooked):
         if hooked:
             moved.grad_fn.register_hook(lambda sent, _: (sent[0] * 3,))
         moved.relu().square().sum().backward()
-    (sent,) = (e for node in t._graph.nodes for e in node.inputs if e.target == t.node(x).id)
+    (sent,) = (
+        e for node in state_of(t).graph.nodes for e in node.inputs if e.target == t.node(x).id
+    )
     for summary in (sent.gradient, *t.node(x)._record.incoming):
         assert summary.norm == pytest.approx(float(x.grad.double().norm()))
         assert (summary.max, summary.zeros) == (x.grad.max(), (x.grad == 0).sum())
@@ -144,7 +147,7 @@ def test_untracked_flow_is_recorded():
         with torch.no_grad():
             doubled = x * 2
         (x + whole + doubled).sum().backward()
-    ops = {op.name: op for op in t._recording.ops}
+    ops = {op.name: op for op in state_of(t).recording.ops}
     assert ops["long"].inputs[0].label == "x"
     assert ops["mul"].switch.site.location.code == "with torch.no_grad():"
 
@@ -225,7 +228,7 @@ def test_the_backward_function_is_seen_like_the_method():
         square = x.square()
         backward([square], [torch.tensor([1.0, 10.0])])
     assert t.node(square).outgoing[0].tolist() == x.grad.tolist() == [2, 40]
-    assert [each.kind for each in t._graph.passes] == ["backward"]
+    assert [each.kind for each in state_of(t).graph.passes] == ["backward"]
 
 
 def test_a_profiler_survives_and_saved_tensor_hooks_run_no_more_often():

@@ -14,6 +14,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import autograd_lens as al
+from autograd_lens.api.state import state_of
 
 
 def use_everything(t):
@@ -37,7 +38,7 @@ def train(context, run_block):
             loss.backward()
             optimizer.step()
     if t is not None:
-        assert t._recording.failure is None
+        assert state_of(t).recording.failure is None
         use_everything(t)
     grads = [each.grad for each in model.parameters()]
     return [loss, *model.state_dict().values(), *grads, torch.get_rng_state()]

@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 import autograd_lens as al
+from autograd_lens.api.state import state_of
 
 
 def installed():
@@ -70,7 +71,7 @@ def alarms(trace):
 
 def notes(trace):
     """All that the lens says it cannot show."""
-    graph = trace._graph
+    graph = state_of(trace).graph
     return " ".join([*graph.notes, *(node.note for node in graph.nodes if node.note)])
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 import autograd_lens as al
+from autograd_lens.api.state import state_of
 from autograd_lens.capture import bulk
 from autograd_lens.capture.backward.passes import Watch
 from autograd_lens.capture.forward import recorder
@@ -51,7 +52,7 @@ def test_a_training_loop_keeps_its_latest_and_first_faulty_graph_and_plots_every
 
     with al.trace() as trace:
         norms = train(1000, poisoned=300, each_step=count)
-    graph = trace._graph
+    graph = state_of(trace).graph
     assert [each.step for each in graph.passes] == [300, 999]
     assert len(graph.nodes) < 30
     assert trace.findings[0].message.startswith("In step 300, the backward of `sqrt`")
@@ -70,7 +71,7 @@ def test_gradients_beyond_the_budget_are_recomputed_on_request():
         for _ in range(15):
             h = h.sin()
         h.sum().backward()
-    (watched,) = trace._recording.passes
+    (watched,) = state_of(trace).recording.passes
     kept = [gradients[0].copy for gradients in watched.outgoing.values()]
     assert 0 < sum(copy is not None for copy in kept) < len(kept)
     assert_identical(trace.node(first).outgoing[0], x.grad)
@@ -141,7 +142,7 @@ def test_a_step_whose_loss_alone_is_not_finite_is_kept():
     with al.trace() as trace:
         for shift in (1.0, -3.0, 1.0, 1.0):
             (x + shift).log().backward()
-    assert [each.step for each in trace._graph.passes] == [1, 3]
+    assert [each.step for each in state_of(trace).graph.passes] == [1, 3]
 
 
 def test_losses_that_exist_together_belong_to_one_step():
@@ -230,7 +231,7 @@ def test_values_that_a_loop_has_dropped_are_not_called_unreadable():
     with al.trace() as trace:
         for _ in range(4):
             model(torch.randn(3, 4)).square().mean().backward()
-    assert trace._graph.notes == []
+    assert state_of(trace).graph.notes == []
     with pytest.raises(al.LensError, match="compiled or C"):
         trace.nodes[0].call()
 

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import autograd_lens as al
+from autograd_lens.api.state import state_of
 from tests.real_code.harness import alarms, declined_calls, notes, traced_unchanged
 
 
@@ -242,7 +243,7 @@ def test_the_program_is_unchanged_and_its_nodes_can_be_called(program):
 
 
 def test_tied_weights_are_one_leaf():
-    graph = traced_unchanged(tied_weights)._graph
+    graph = state_of(traced_unchanged(tied_weights)).graph
     assert sum(node.kind == "leaf" for node in graph.nodes) == 1
 
 
@@ -345,7 +346,7 @@ def test_gradients_flow_out_of_a_transform():
 
     trace = traced_unchanged(program)
     assert alarms(trace) == []
-    last = len(trace._graph.passes) - 1
+    last = len(state_of(trace).graph.passes) - 1
     outer = [node for node in trace.nodes if node._record.backward_pass == last]
     assert len(outer) > 5
     assert declined_calls(outer) == []

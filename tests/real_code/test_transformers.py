@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import autograd_lens as al
+from autograd_lens.api.state import state_of
 from autograd_lens.graph.folding import fold
 from tests.real_code.harness import alarms, assert_identical, declined_calls, installed
 
@@ -52,7 +53,7 @@ def test_trace_draw_call_and_step(name):
     assert_identical([parameter.grad for parameter in model.parameters()], expected)
     assert alarms(trace) == []
 
-    assert len(fold(trace._graph, trace.findings).boxes) <= 40
+    assert len(fold(state_of(trace).graph, trace.findings).boxes) <= 40
     assert landmark in trace.to_dot()
     for node in trace.nodes:
         assert all(each is None or each.isfinite().all() for each in node.call()), node.name
