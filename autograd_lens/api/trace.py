@@ -114,7 +114,7 @@ class Trace:
     def node(self, key: Tensor | Node | int | str) -> Node:
         """The node of a tensor, or the node with an id, a grad_fn's name or a tensor's name."""
         if isinstance(key, Node):
-            if key._trace is not self:
+            if trace_of(key) is not self:
                 raise ArgumentError(f"{key!r} belongs to another trace. Pass one of this trace's.")
             return key
         if isinstance(key, Tensor):

@@ -110,6 +110,8 @@ class Examination:
     def _backward(self) -> Result:
         passes = self._recording.passes
         errors = {each.kind for each in passes if each.error}
+        if any(cause.observation.raised for cause, _ in self._told):
+            return "failed", self._say("explained")
         if self._recording.error or errors:
             is_own = not self._recording.error and errors == {"lens"}
             return "inconclusive", self._say("own_pass_failed" if is_own else "raised")

@@ -222,3 +222,10 @@ def test_a_function_that_fills_a_scratch_tensor_gets_a_question():
     t.verify()
     assert t.verdict.status == "inconclusive"
     assert "overwrites elements of `scratch`" in t.verdict.headline
+
+
+def test_an_error_that_a_finding_explains_fails_the_backward_check():
+    weight = torch.ones(2, requires_grad=True)
+    with pytest.raises(RuntimeError), al.trace() as t:
+        weight.detach().sum().backward()
+    assert {each.name: each.status for each in t.verdict.checks}["backward"] == "failed"

@@ -46,14 +46,14 @@ def cause_of(end: DeadEnd) -> Phrase:
     if key := _by_nature(end, link):
         return told(f"zero.{key}", setting=(operator_of(node).ignores or ("", ""))[1])
     if end.signal.dead_ends[link] and not has(node, "selects", "joins"):
-        users = (each.source for each in end.signal.arriving.get(node, ()))
-        norm = next((each for each in users if _normalises(each)), None)
+        senders = (each.source for each in end.signal.arriving.get(node, ()))
+        later_norm = next(filter(_normalises, senders), None)
         if _normalises(node) and link.position == 0:
             if eps := swamping_eps(node):
                 return told("zero.large_eps", eps=eps)
             return told("zero.normalised_away")
-        if norm is not None and has(node, "scales", "adds"):
-            return told("zero.undone", norm=norm)
+        if later_norm is not None and has(node, "scales", "adds"):
+            return told("zero.undone", norm=later_norm)
         return told("zero.terms_cancel")
     return told(f"zero.{_on_this_data(end, given)}")
 
