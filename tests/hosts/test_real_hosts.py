@@ -9,9 +9,8 @@ import sys
 import textwrap
 import time
 from contextlib import contextmanager
-from pathlib import Path
+from importlib import metadata
 
-import jupyterlab_widgets
 import nbformat
 from playwright.sync_api import expect
 
@@ -63,7 +62,9 @@ def test_a_server_with_an_older_anywidget_than_the_kernel(
     (folder / "kernel.json").write_text(json.dumps(spec))
     # The server's half of ipywidgets must be of the kernel's generation.
     manager = tmp_path / "first" / "labextensions" / "@jupyter-widgets" / "jupyterlab-manager"
-    shutil.copytree(Path(jupyterlab_widgets.__file__).with_name("labextension"), manager)
+    files = metadata.files("jupyterlab-widgets")
+    manifest = next(each for each in files if each.match("jupyterlab-manager/package.json"))
+    shutil.copytree(manifest.locate().parent, manager)
     environment = os.environ | {"JUPYTER_PATH": str(tmp_path / "first")}
     with Server(tmp_path, command=[oldest, "-m", "jupyterlab"], environment=environment) as server:
         notebook = Notebook(browser, server, kernel="new")
