@@ -79,7 +79,7 @@ def _read_folder(
         rank = state_of(trace).graph.rank or 0
         if rank in found:
             raise ArgumentError(
-                f"{found[rank][0].name} and {path.name} in {folder} are both traces of rank {rank}. "
+                f"{found[rank][0].name} and {path.name} in {folder} both hold rank {rank}. "
                 "Keep one job's traces in a folder, or load one file."
             )
         found[rank] = path, trace

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from autograd_lens.api.attribution import samples_of, terms_of
 from autograd_lens.api.front_end import front_end
-from autograd_lens.api.node import Node
+from autograd_lens.api.node import Node, trace_of
 from autograd_lens.api.state import Results, Running, TraceState
 from autograd_lens.api.stepper_roots import slot_of
 from autograd_lens.backward.scratch import neutral_modes

@@ -47,4 +47,8 @@ def test_every_entry_of_the_catalogue_is_used():
     words = {word for source in SOURCES.values() for word in re.findall(r"[\w-]+", source)}
     # Some keys are put together from a prefix or a suffix and the name of a kind or a state.
     unused = {key for key in KEYS if key.partition(".")[2] not in words}
-    assert {key for key in unused if not re.search(r"\.(sends|nan|lost)_|_(chain|node|was_finite)$", key)} == set()
+    assert {
+        key
+        for key in unused
+        if not re.search(r"\.(sends|nan|lost)_|_(chain|node|was_finite)$", key)
+    } == set()
