@@ -64,7 +64,11 @@ class Diagnosis:
             told = [(x, finding_of(x, facts.trainable, description.ids)) for x in self.causes]
             told.sort(key=lambda pair: _SEVERITIES.index(pair[1].severity))
             examination = Examination(facts, told, self._ignored, self._customs, self._checks)
-            verdict = examination.verdict()
+            try:
+                verdict = examination.verdict()
+            except Exception as failure:
+                self._admit(failure)
+                verdict = examination.without_checks()
         findings = [finding for _, finding in told]
         description.add_sources(at for each in findings for at in (each.location, *each.related))
         return findings, verdict

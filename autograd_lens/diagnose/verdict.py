@@ -66,6 +66,13 @@ class Examination:
             parts.append(self._say("updated", count=self._recording.update_count))
         return Verdict("passed", " ".join(filter(None, parts)), checks)
 
+    def without_checks(self) -> Verdict:
+        """What can still be said after the checks themselves met a fault in the lens."""
+        check = VerdictCheck("recording", *self._sight())
+        if headline := failure_headline(finding for _, finding in self._told):
+            return Verdict("failed", headline, [check])
+        return Verdict("inconclusive", f"Inconclusive. {check.detail}", [check])
+
     def _all_checks(self) -> Iterator[VerdictCheck]:
         recording = self._recording
         judged: Result = ("inconclusive", self._say("not_judged"))

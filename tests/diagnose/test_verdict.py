@@ -229,3 +229,11 @@ def test_an_error_that_a_finding_explains_fails_the_backward_check():
     with pytest.raises(RuntimeError), al.trace() as t:
         weight.detach().sum().backward()
     assert {each.name: each.status for each in t.verdict.checks}["backward"] == "failed"
+
+
+def test_a_fault_in_the_checks_is_admitted(monkeypatch):
+    monkeypatch.setattr("autograd_lens.diagnose.verdict.Examination._finite", lambda _: 1 / 0)
+    with al.trace() as t:
+        torch.ones(2, requires_grad=True).sum().backward()
+    assert t.verdict.status == "inconclusive"
+    assert "a fault in the lens (ZeroDivisionError" in t.verdict.headline

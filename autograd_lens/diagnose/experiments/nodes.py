@@ -55,7 +55,7 @@ def grows_with_random_signs(
             probe, summary = probes[slot], kept and kept.summary
             if probe is None or not summary or not summary.count:
                 probes[slot] = None
-            elif gradient is None or gradient.is_sparse:
+            elif gradient is None or gradient.layout is not torch.strided:
                 probes[slot] = probe * (summary.norm / math.sqrt(summary.count))
             else:
                 probes[slot] = gradient * probe / probe.abs().mean()

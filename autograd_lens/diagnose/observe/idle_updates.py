@@ -157,6 +157,8 @@ def _zero_rate(updater: Updater, held: list[Tracked]) -> Iterator[Observation]:
 
 
 def _rounded(facts: Facts, updater: Updater, tensors: list[Tracked]) -> Iterator[Observation]:
+    if facts.recording.error is not None and updater.calls <= 1:
+        return  # Its only update may be what raised, before it wrote anything.
     for dtype, share in updater.changed_shares.items():
         own = [
             each for each in tensors if each.leaf.latest.dtype is dtype and each.measured_updates

@@ -90,8 +90,10 @@ def _never_used(facts: Facts, leaves: list[Leaf]) -> Observation:
 def _only_writes(facts: Facts, op: Op, leaf: Leaf) -> bool:
     """Whether the call sets the leaf's numbers, directly or as ``weight.data.normal_()`` does."""
     aliases = [value for value in op.outputs if value.memory is leaf.latest.memory]
-    writers = (user for value in aliases for user in facts.flow.users.get(value, ()))
-    return any(value.leaf is leaf for value in op.outputs) or any(x.written for x in writers)
+    users = [user for value in aliases for user in facts.flow.users.get(value, ())]
+    # A call that overwrites the alias does not count as its user.
+    is_written = bool(aliases) and (not users or any(x.written for x in users))
+    return is_written or any(value.leaf is leaf for value in op.outputs)
 
 
 def _last_call_of_owner(facts: Facts, leaf: Leaf) -> Op | None:

@@ -11,4 +11,4 @@ for _ in range(3):
     opt.zero_grad(set_to_none=False)
     opt.step()  # <- cause
 
-# fix: ('zero_grad', 'opt.zero_grad(set_to_none=False)', 'pass')
+# fix: ('zero_grad', 'zero_grad(set_to_none=False)\n    opt.step()', 'step()\n    opt.zero_grad()')
