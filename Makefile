@@ -49,7 +49,7 @@ watch: setup
 
 # Two jobs at a time, the longest first, so that neither core is left idle at the end.
 test: setup browser
-	$(MAKE) --no-print-directory --jobs=2 --keep-going \
+	$(MAKE) --no-print-directory --jobs=2 --keep-going --old-file=setup --old-file=browser \
 		test-browser test-rest test-install test-core test-imitated test-diagnose lint
 
 lint: setup
