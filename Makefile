@@ -72,7 +72,7 @@ test-diagnose: setup
 
 # As on other machines: with another processor's rounding, and the engine on a thread as under CUDA.
 test-imitated: setup
-	ATEN_CPU_CAPABILITY=default $(PYTEST) --engine-thread tests/capture tests/diagnose
+	ATEN_CPU_CAPABILITY=default $(PYTEST) --engine-thread tests/capture tests/diagnose/test_cases.py
 
 test-rest: setup
 	$(PYTEST) $(addprefix --ignore=,$(CORE) tests/diagnose tests/browser tests/install)

@@ -117,6 +117,7 @@ def test_the_installed_demo_does_the_main_job_on_the_native_backend(home, instal
         notebook.check()
 
 
+@pytest.mark.slow
 def test_pip_installs_from_git(home, clone, installed, environment):
     run(installed / "pip", "uninstall", "--yes", "autograd-lens")
     run(installed / "pip", "install", f"git+{clone.as_uri()}", cwd=home, env=environment)
