@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from autograd_lens.api.comparison_state import runs_of
+from autograd_lens.api.front_end import front_end
 from autograd_lens.api.state import state_of
 from autograd_lens.api.trace import Trace
 from autograd_lens.backward.scratch import neutral_modes
@@ -88,9 +89,7 @@ class Comparison:
 
     def show(self) -> Any:
         """In a notebook, open b's graph coloured by difference; elsewhere, print the report."""
-        from autograd_lens.jupyter.lens.comparison import show_comparison
-
-        return show_comparison(self)
+        return front_end().show_comparison(self)
 
     def __str__(self) -> str:
         return self.report()

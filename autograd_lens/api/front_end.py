@@ -1,4 +1,4 @@
-"""How a Trace reaches the widgets, which are a layer above it and load on first use."""
+"""How the public classes reach the widgets, which are a layer above it and load on first use."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 class FrontEnd(Protocol):
     def show(self, trace: Any, *, quiz: bool) -> Any: ...
+
+    def show_comparison(self, comparison: Any) -> Any: ...
 
     def live_plot(self) -> Any: ...
 
