@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import os
+import uuid
 from typing import Any, ClassVar
 from weakref import WeakSet
 
@@ -42,6 +43,8 @@ class ViewWidget(PortableWidget):
     _bundle = traitlets.Unicode().tag(sync=True)
     _assets = traitlets.Dict().tag(sync=True)
     _rerun_advice = traitlets.Unicode().tag(sync=True)
+    _own_id = traitlets.Unicode().tag(sync=True)
+    """`model_id`, which anywidget hides from the view. See ``shared/late-model.ts``."""
 
     def __init__(self, **traits: Any) -> None:
         self._unwatched = cells.runs_unwatched()
@@ -49,7 +52,10 @@ class ViewWidget(PortableWidget):
         self._cell_context = contextvars.copy_context() if cells.in_marimo() else None
         self._esm = read_bundle("loader")
         bundles = () if self._unwatched else (self.bundle, *self.libraries)
+        model_id = uuid.uuid4().hex
         super().__init__(
+            model_id=model_id,
+            _own_id=model_id,
             _bundle=self.bundle,
             _assets={name: assets.asset_reference(name) for name in bundles},
             _rerun_advice=cells.rerun_advice(),

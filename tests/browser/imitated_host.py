@@ -32,8 +32,10 @@ MANAGER = """async ([id, lostModelsHang]) => {
         return Object.keys(Object.assign(state, changes) && changes);
     };
     const models = new Map();
+    const made = {};
     const widget_manager = {
-        async get_model(id) {
+        get_model: (id) => (made[id] ??= widget_manager.make_model(id)),
+        async make_model(id) {
             const opening = await kernelModel(id);
             if (!opening && lostModelsHang) await new Promise(() => {});
             if (!opening) throw new Error("not found");

@@ -8,7 +8,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import Notebook, WatchedPage
+from tests.browser.lab import ANYWIDGET_GAVE_UP, Notebook, WatchedPage
 from tests.browser.main_job import NAN_GRADIENT, SET_UP, UPSAMPLING, call_upsampling, node
 
 CELLS = [
@@ -109,6 +109,25 @@ for n in range(20):
         )
     assert lab.evaluate("[n for n, t in enumerate(traces) if t.last_result]") == [3, 17]
     expect(lenses.nth(17).get_by_role("region", name="Call result")).to_contain_text("117")
+
+
+def test_a_lens_answers_after_anywidget_has_given_up_on_a_busy_page(saved, lab):
+    lab.clear()
+    lab.page.evaluate(
+        """() => {
+            window.timeout = AbortSignal.timeout;
+            AbortSignal.timeout = () => {
+                const timer = new AbortController();
+                queueMicrotask(() => timer.abort());
+                return timer.signal;
+            };
+        }"""
+    )
+    try:
+        call_upsampling(lab, lab.run(UPSAMPLING))
+    finally:
+        lab.page.evaluate("() => { AbortSignal.timeout = window.timeout; }")
+    assert any(ANYWIDGET_GAVE_UP in problem for problem in lab.problems)
 
 
 def test_a_closed_widget_leaves_its_picture(saved, lab):

@@ -5,6 +5,7 @@
 import { bridge } from "./bridge";
 import { Connection, kernelOf, type Model } from "./connection";
 import type { ViewContext } from "./context";
+import { reviveIfLate } from "./late-model";
 import { type Buffer, copyBytes, decode } from "./protocol";
 import { importSource, unzip } from "./scripts";
 
@@ -93,6 +94,8 @@ function createContext(model: Model, place: Place, connection: Connection, detac
 }
 
 async function render(model: Model, place: Place, detached = false): Promise<void> {
+  // Not awaited: a host may never answer for a model, and may have no such timer either.
+  reviveIfLate(model).catch(() => undefined);
   const connection = new Connection(model, place.signal);
   const context = createContext(model, place, connection, detached);
   const waiting = context.el.appendChild(document.createElement("p"));
