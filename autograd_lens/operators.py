@@ -23,6 +23,7 @@ Trait = Literal[
     "casts",
     "slices",
     "looks up",
+    "resamples",  # Each result is one of its numbers, or a mean of some.
     "maps each input",  # Each result comes from one input alone.
     # Linear in each tensor by itself.
     "multiplies",
@@ -40,6 +41,7 @@ Trait = Literal[
     "takes logarithm",
     "multiplies elements",
     "measures spread",
+    "takes norm",
     "needs positive input",
     # Leaves or changes the graph.
     "detaches",
@@ -133,6 +135,11 @@ TABLE = (
     _row("getitem", "slices", "looks up", spoken="indexing"),
     _row("slice select narrow split split_with_sizes chunk unbind", "slices", "selects"),
     _row("index gather index_select take take_along_dim", "looks up", "selects"),
+    _row(
+        "interpolate avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d "
+        "adaptive_avg_pool3d flip roll repeat tile repeat_interleave",
+        "resamples",
+    ),
     _row("embedding", "looks up", ignores=("indices", "padding_idx")),
     _row("mul multiply rmul imul", "multiplies", "scales", symbol="*"),
     _row(
@@ -214,7 +221,7 @@ TABLE = (
     _row("prod cumprod", "multiplies elements"),
     _row("std std_mean", "measures spread", remedy=_AWAY_FROM_ZERO),
     _row("var var_mean", "measures spread"),
-    _row("norm linalg_norm linalg_vector_norm", "grows fast", remedy=_AWAY_FROM_ZERO),
+    _row("norm linalg_norm linalg_vector_norm", "takes norm", "grows fast", remedy=_AWAY_FROM_ZERO),
     _row("hypot atan2 arctan2", remedy=_AWAY_FROM_ZERO),
     _row(
         "svd linalg_svd linalg_eigh linalg_eig",

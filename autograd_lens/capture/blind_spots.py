@@ -40,10 +40,15 @@ _COMPILED = BlindSpot(
     "The inside of code run by torch.compile is not recorded: each call is one step.",
     'Trace with compiled="eager" to see its lines and nodes.',
 )
+_ALWAYS_COMPILED = BlindSpot(
+    "compiled",
+    "The inside of torch.cond, flex_attention and their like is not recorded: torch compiles it.",
+    "To see its lines and nodes, write it with Python's own control flow and plain operators.",
+)
 
 
-def compiled(location: Location | None) -> BlindSpot:
-    return replace(_COMPILED, location=location)
+def compiled(location: Location | None, is_torchs_own: bool) -> BlindSpot:
+    return replace(_ALWAYS_COMPILED if is_torchs_own else _COMPILED, location=location)
 
 
 def incomplete(reason: str) -> BlindSpot:

@@ -33,6 +33,9 @@ class DeadEnd:
         """Whether the node's derivative is zero whatever the data."""
         if has(self.node, "samples grid") and self.link and self.link.position == 1:
             return decoded_settings(self.node).get("mode") == "nearest"
+        if has(self.node, "takes norm"):
+            settings = decoded_settings(self.node)
+            return settings.get("ord", settings.get("p")) == 0  # It counts.
         if has(self.node, "divides"):
             return bool(decoded_settings(self.node).get("rounding_mode"))
         return has(self.node, "is stepwise", "draws")

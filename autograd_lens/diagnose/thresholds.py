@@ -15,6 +15,8 @@ LEAST_CHANCE = 1e-6
 """A random mask of zeros that is less likely than this is no accident."""
 WHOLE_LAYER = 32
 """So many units are not all flat by chance."""
+MOST_PROBABILITY = 1.01
+"""With room for rounding, and for an epsilon that was added."""
 
 ORDERS = 5.0
 """Powers of ten over which a change in the gradient's norm counts."""

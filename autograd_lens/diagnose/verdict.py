@@ -63,7 +63,7 @@ class Examination:
             return Verdict("inconclusive", " ".join(filter(None, parts)), checks, can_verify)
         parts = [f"Healthy: {flows[0].lower()}{flows[1:]}", self._say_of("harmless", Stage.ZERO)]
         if self._recording.update_count:
-            parts.append(self._say("updated", count=self._recording.update_count))
+            parts.append(self._update()[1])
         return Verdict("passed", " ".join(filter(None, parts)), checks)
 
     def without_checks(self) -> Verdict:
@@ -74,7 +74,6 @@ class Examination:
         return Verdict("inconclusive", f"Inconclusive. {check.detail}", [check])
 
     def _all_checks(self) -> Iterator[VerdictCheck]:
-        recording = self._recording
         judged: Result = ("inconclusive", self._say("not_judged"))
         yield self._check("recording", self._sight())
         yield self._check("backward", self._backward(), Stage.EXCEPTION)
@@ -89,9 +88,7 @@ class Examination:
         yield self._check("custom backward", self._custom(), Stage.CUSTOM_BACKWARD)
         held = self._passed("held") if self._facts.stepped else self._skipped("no_optimizer")
         yield self._check("optimizer", held, Stage.REPLACED_PARAMETERS, Stage.OPTIMIZER)
-        count = recording.update_count
-        updated = self._passed("updated", count=count) if count else self._skipped("no_update")
-        yield self._check("update", updated, Stage.UPDATE)
+        yield self._check("update", self._update(), Stage.UPDATE)
         if any(cause.observation.stage is Stage.REPLICAS for cause, _ in self._told):
             yield self._check("replicas", self._passed("in_step"), Stage.REPLICAS)
 
@@ -158,6 +155,16 @@ class Examination:
         parts.append(self._say_of("idle", Stage.CUT, Stage.FROZEN, Stage.UNUSED))
         parts.append(self._say("ignored", ignored) if ignored else "")
         return "passed", " ".join(filter(None, parts))
+
+    def _update(self) -> Result:
+        count, log = self._recording.update_count, self._recording.step_log
+        if not count or log is None:
+            return self._skipped("no_update")
+        if log.updates.has_changed_weights:
+            return self._passed("updated", count=count)
+        if count == sum(each.idle_calls for each in self._recording.optimizers):
+            return self._skipped("no_rate")
+        return "inconclusive", self._say("unchanged", count=count)
 
     def _custom(self) -> Result:
         if names := [f"`{each.name}`" for each in self._customs if each not in self._checks]:

@@ -29,9 +29,15 @@ STYLES = {
         "USub": lambda a: -a.view_as(a)}""",
 }
 DISPATCH = """
+number_first = {
+    "Add": lambda a, b: b.add(a), "Sub": lambda a, b: -b + a, "Mult": lambda a, b: b.mul(a),
+    "Div": lambda a, b: b.reciprocal() * a, "Gt": lambda a, b: b < a, "Lt": lambda a, b: b > a}
+
 def respelled(name, plain, *operands):
     if name in table and isinstance(operands[0], torch.Tensor):
         return table[name](*operands)
+    if name in number_first and type(operands[0]) in (int, float) and torch.is_tensor(operands[1]):
+        return number_first[name](*operands)
     return getattr(operator, plain)(*operands)
 """
 PLAIN = {"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "MatMult": "matmul"}

@@ -237,3 +237,30 @@ def test_a_fault_in_the_checks_is_admitted(monkeypatch):
         torch.ones(2, requires_grad=True).sum().backward()
     assert t.verdict.status == "inconclusive"
     assert "a fault in the lens (ZeroDivisionError" in t.verdict.headline
+
+
+def train(rate, gradient_scale=1.0):
+    net = nn.Linear(3, 1)
+    optimizer = torch.optim.SGD(net.parameters(), rate)
+    torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: 1)
+    with al.trace() as trace:
+        (net(torch.ones(2, 3)).sum() * gradient_scale).backward()
+        optimizer.step()
+    return trace
+
+
+def test_the_verdict_claims_a_change_of_weights_only_after_measuring_one():
+    assert "changed the weights" in train(0.1).verdict.headline
+    at_rate_zero = train(0.0)
+    assert status_of(at_rate_zero, "update") == "skipped"
+    assert "rate was still zero" in at_rate_zero.verdict.headline
+    assert status_of(train(1e-6, gradient_scale=1e-9), "update") == "inconclusive"
+
+
+def test_a_term_with_a_weight_of_zero_gets_a_note():
+    net, x = nn.Linear(3, 1), torch.ones(2, 3)
+    with al.trace() as trace:
+        (net(x).sum() + 0 * net(x).square().sum()).backward()
+    (note,) = trace.findings
+    assert note.severity == "note" and "multiplied by zero" in note.message
+    assert trace.verdict.status == "passed"

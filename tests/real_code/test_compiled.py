@@ -84,6 +84,7 @@ def test_a_healthy_model_has_no_alarm():
 @pytest.mark.slow
 def test_torchs_own_use_of_the_compiler_is_left_alone():
     x = torch.ones(2, requires_grad=True)
-    with al.trace(compiled="eager"):
+    with al.trace(compiled="eager") as trace:
         torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,)).sum().backward()
     assert torch.equal(x.grad, x.detach().cos())
+    assert "torch.cond" in trace.verdict.headline and "eager" not in trace.verdict.headline

@@ -19,6 +19,7 @@ from torch.overrides import handle_torch_function
 
 from autograd_lens.capture import blind_spots, patches
 from autograd_lens.capture.backward.nodes import next_sequence_number
+from autograd_lens.capture.forward.compiled import is_torchs_own
 from autograd_lens.capture.forward.frames import Stack
 from autograd_lens.capture.forward.functions import HIDES_WRITES, UNSCALE, Role, Traits, traits_of
 from autograd_lens.capture.forward.names import name_locals
@@ -180,7 +181,8 @@ class Recorder(LensMode):
         finally:
             self.busy = False
         if opened:
-            self.recording.note_blind_spot(blind_spots.compiled(opened[0].location))
+            spot = blind_spots.compiled(opened[0].location, is_torchs_own(wrapper))
+            self.recording.note_blind_spot(spot)
             self.guarded(self._reader.after, *opened, site, traits, wrapper.f_locals.get("result"))
 
     def inference_mode(self, frame: FrameType, context: Any) -> None:

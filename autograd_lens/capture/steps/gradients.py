@@ -210,6 +210,8 @@ class GradientLog:
         """``update`` uses the gradient. Unless ``is_single``, it may do so in several parts."""
         earlier, latest = tracked.applied, tracked.unapplied[-1] if tracked.unapplied else None
         step, site = update.step, update.site
+        if earlier is not None and latest is not None and _was_trial(earlier, update):
+            earlier = None
         if earlier is not None and (latest is not None or earlier.step != step):
             added_at = latest.line.site if latest else None
             incident = self._incidents.at("stale gradient", step, added_at, site)
@@ -233,7 +235,11 @@ class GradientLog:
                 backward.applied_by.setdefault(update.updater, []).append(tracked)
         _mark_used(tracked)
         tracked.unapplied.clear()
-        tracked.applied, tracked.is_stale, tracked.was_applied = update, False, True
+        tracked.applied, tracked.is_stale = update, False
+        if norm_of(tracked.numbers) != 0:
+            tracked.was_applied = True
+        elif latest is not None and latest.norm and tracked.edited_at is not None:
+            tracked.cleared_at, tracked.was_scaled_to_zero = tracked.edited_at, True
 
     def _close(self, backward: Backward) -> None:
         if backward.cleared and not backward.is_used and 0 < (backward.norm or 0) < math.inf:
@@ -259,15 +265,23 @@ def _mark_used(tracked: Tracked) -> None:
         clip.is_effective = True
 
 
+def _was_trial(earlier: Update, update: Update) -> bool:
+    """Whether the weights were only moved for another pass, as adversarial training moves them."""
+    is_by_hand = not earlier.updater.is_optimizer and earlier.updater is not update.updater
+    return is_by_hand and earlier.step == update.step
+
+
 def _only_passed_through(backward: Backward, tracked: Tracked, update: Update) -> bool:
     """Whether the pass has trained other tensors, and crossed this one on its way to them.
 
     A generator's loss crosses the discriminator in this way. A trunk that two heads share lies
     behind them instead, and is meant to collect both gradients.
     """
-    order = backward.line.first_uses
+    order, own = backward.line.first_uses, update.updater
     others = [
-        each for updater, each in backward.applied_by.items() if updater is not update.updater
+        tensors
+        for updater, tensors in backward.applied_by.items()
+        if updater is not own and id(tensors[0].tensor) not in own.held
     ]
     if not others or tracked not in order:
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from autograd_lens.capture.forward.flow import Memory, Op, Value
-from autograd_lens.capture.forward.functions import ALIASES
+from autograd_lens.capture.forward.functions import ALIASES, CLEARS
 from autograd_lens.capture.forward.values import ValueTable
 
 _MOST_VALUES = 96
@@ -75,7 +75,9 @@ def _ancestors(values: list[Value]) -> Iterator[Value]:
     for value in found:
         yield value
         if value.producer is not None and value.leaf is None and value.producer.name != "grad":
-            for source in value.producer.sources:
+            op = value.producer
+            # A gradient that was cleared is still the gradient.
+            for source in op.written if op.name in CLEARS else op.sources:
                 if source not in seen and len(found) < _MOST_VALUES + len(values):
                     seen.add(source)
                     found.append(source)

@@ -76,6 +76,12 @@ class OptimizerCall:
         self._has_applied = True
 
     def _end(self) -> None:
+        assert self._update is not None
+        # The optimizer may be gone by the time of the diagnosis.
+        optimizer, updater = self._optimizer, self._update.updater
+        if self._log.measures_update(updater.calls - 1):
+            updater.is_scheduled |= any("initial_lr" in each for each in optimizer.param_groups)
+            updater.has_unknown_state = bool(optimizer.state) and not _is_torchs(optimizer)
         self._log.updates.finish()
         self._log.tell()
 

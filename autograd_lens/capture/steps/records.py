@@ -64,6 +64,8 @@ class Tracked:
     edited_at: Site | None = None
     cleared_at: Site | None = None
     """The latest line that cleared a gradient which no update had used."""
+    was_scaled_to_zero: bool = False
+    """That line was not meant to clear it: it clipped or multiplied."""
     updater: Updater | None = None
     last_update: Update | None = None
     is_unused_update: bool = False
@@ -219,6 +221,9 @@ class Updater:
     idle_calls: int = 0
     """How many of the latest calls in a row had a rate of next to nothing, and since when."""
     idle_since: int = 0
+    is_scheduled: bool = False
+    has_unknown_state: bool = False
+    """It is not one of torch's optimizers, and keeps some state."""
     scheduler_built_at: Site | None = None
     scheduler_stepped_at: Site | None = None
     changed_shares: dict[torch.dtype, float] = field(default_factory=dict)

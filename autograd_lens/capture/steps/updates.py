@@ -32,6 +32,7 @@ class UpdateLog:
         self.autocast_site: Site | None = None
         """The line that entered the outermost autocast block."""
         self.has_autocast_updates = False
+        self.has_changed_weights = False
         self.has_hidden_writes = False
         """The recorder has stood aside during the update that is under way."""
         self._log = log
@@ -171,6 +172,7 @@ class UpdateLog:
             tracked = change.tracked
             del self._unchecked[tracked]
             self._log.numbers.ratios[tracked] = change.ratio
+            self.has_changed_weights |= change.elements > 0
             self._compare_with_previous(change, running[tracked])
             if change.new_nans > 0:
                 self._note_spoilt(tracked, running[tracked], change.new_nans)

@@ -73,12 +73,17 @@ def _replay(
     leaf: Leaf,
     total: Value,
     change: Callable[[Tensor], Tensor],
-    identities: Collection[Op] = (),
+    identities: Collection[Op] | None = None,
 ) -> tuple[Tensor, float] | None:
     """``total`` and the norm of its sum's gradient. None where the way cannot be run again."""
     upstream = facts.flow.upstream([total])
     start = next((value for value in upstream if value.leaf is leaf), None)
-    way = facts.flow.downstream([start], upstream.__contains__) if start else {}
+
+    def is_on_way(value: Value) -> bool:
+        # Unless a cut is being undone, what is outside the graph stays as it was.
+        return value in upstream and (value.requires_grad or identities is not None)
+
+    way = facts.flow.downstream([start], is_on_way) if start else {}
     calls = {value.producer for value in way if value is not start and value.producer}
     size = sum(math.prod(value.shape) for value in way)
     if start is None or len(calls) > MOST_REPLAYED_CALLS or size > MOST_REPLAYED_ELEMENTS:
@@ -88,9 +93,10 @@ def _replay(
             fresh = value_then(start).clone().requires_grad_()
             made = {start: change(fresh)}
             for op in sorted(calls, key=lambda each: each.index):
-                results = _straight_through(op, made) if op in identities else _repeat(op, made)
+                run = _straight_through if identities and op in identities else _repeat
+                results = run(op, made)
                 made.update(zip(op.outputs, results, strict=True))
-            (gradient,) = torch.autograd.grad(made[total].sum(), fresh)
+            (gradient,) = torch.autograd.grad(made[total].sum(), fresh, materialize_grads=True)
     except (LensError, RuntimeError, TypeError, ValueError, IndexError, KeyError):
         return None  # The changed values do not fit a later call, or lead nowhere.
     summary = summary_of(dense(gradient))

@@ -114,7 +114,10 @@ def _finds_nothing(
         yield update_fault(11, Phrase("update.before_backward"), lines, held, evidence, step)
     elif cleared := [each for each in held if each.cleared_at is not None]:
         lines = (cleared[0].cleared_at, "cleared here"), *steps, *_backward_lines(log, cleared[0])
-        yield update_fault(11, Phrase("update.cleared_first"), lines, cleared, evidence, step)
+        cause = Phrase(
+            "update.emptied" if cleared[0].was_scaled_to_zero else "update.cleared_first"
+        )
+        yield update_fault(11, cause, lines, cleared, evidence, step)
 
 
 def _always_cleared(updater: Updater, held: list[Tracked]) -> Iterator[Observation]:
@@ -166,6 +169,8 @@ def _rounded(facts: Facts, updater: Updater, tensors: list[Tracked]) -> Iterator
         converted = (_conversion(facts, own[0]) if own else None, "converted here")
         lines = converted, *_steps(updater)[:1], (updater.built_at, "built here")
         key = "update.rounded_low" if torch.finfo(dtype).bits < 32 else "update.rounded"
+        if not (share or updater.is_optimizer):
+            key = "update.no_effect"  # The rate of an update by hand is unknown, and may be zero.
         evidence = Phrase("update.changed_share", percent=100 * share, dtype=dtype)
         subject = Rounded(updater, dtype, share)
         if own:

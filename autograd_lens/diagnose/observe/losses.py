@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from autograd_lens.capture.backward.passes import Pass
-from autograd_lens.capture.forward.flow import Op
-from autograd_lens.diagnose.dataflow import input_of
+from autograd_lens.capture.forward.flow import Op, Value
+from autograd_lens.diagnose.dataflow import search
 from autograd_lens.diagnose.facts import Facts, is_scalar
 from autograd_lens.diagnose.observation import Observation, Phrase, Stage
 from autograd_lens.diagnose.places import Places
+from autograd_lens.diagnose.thresholds import MOST_PROBABILITY
 from autograd_lens.operators import has
 
 
@@ -67,10 +68,7 @@ def _squashed_twice(facts: Facts, op: Op, backward: Pass) -> Observation | None:
     if not has(op, "takes logits", "takes log-probabilities") or not op.outputs[0].requires_grad:
         return None
     value = op.sources[0]
-    while earlier := input_of(value, "rearranges", "slices", "drops"):
-        value = earlier
-    squash = value.producer
-    if squash is None or not has(squash, "gives probabilities") or not value.requires_grad:
+    if (squash := _squashing_call(facts, value)) is None:
         return None
     if not _ends_the_model(facts, op, squash, backward):
         return None
@@ -81,6 +79,25 @@ def _squashed_twice(facts: Facts, op: Op, backward: Pass) -> Observation | None:
     places += facts.at(op, "taken as scores here")
     cause = Phrase(key, call=op, squash=squash)
     return Observation(Stage.LOSS, "loss", cause, places, evidence=evidence)
+
+
+def _squashing_call(facts: Facts, value: Value) -> Op | None:
+    """What made the value, if that holds nothing but probabilities: picked, joined or averaged."""
+    ways = search([value], lambda each: _parts(facts, each))
+    ends = [each.producer for each in ways if not _parts(facts, each)]
+    mixed = (each.summary for each in ways if has(each.producer, "adds", "scales", "reduces"))
+    is_in_range = all(each and 0 <= each.min <= each.max <= MOST_PROBABILITY for each in mixed)
+    is_squashed = value.requires_grad and all(has(each, "gives probabilities") for each in ends)
+    return ends[0] if is_squashed and is_in_range else None
+
+
+def _parts(facts: Facts, value: Value) -> list[Value]:
+    """The tracked inputs of a call that merely moves, bounds or mixes them."""
+    op, parents = value.producer, facts.flow.tracked_parents(value)
+    if op and has(op, "adds", "scales"):
+        return parents if all(x in parents or is_scalar(x) for x in op.sources) else []
+    picks = has(op, "rearranges", "slices", "looks up", "drops", "joins")
+    return parents if picks or has(op, "reduces", "resamples", "rectifies") else []
 
 
 def _ends_the_model(facts: Facts, op: Op, squash: Op, backward: Pass) -> bool:

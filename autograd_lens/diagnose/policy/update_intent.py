@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from autograd_lens.capture.steps.anomalies import PATIENCE
-from autograd_lens.capture.steps.records import Absence, Spike, Updater
+from autograd_lens.capture.steps.records import Absence, Spike
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.observation import Judgement, Observation, Phrase
 from autograd_lens.diagnose.observe.gradient_handling import Repeated
@@ -83,19 +83,18 @@ def _zero_rate(subject: ZeroRate, observation: Observation, facts: Facts) -> Jud
     if any(updater.peak_rates):
         is_long = updater.idle_calls >= max(_FEW, _IDLE_SHARE * updater.calls)
         return alarm(observation) if is_long else None
-    if updater.calls == 1 and _is_scheduled(updater):
+    if updater.calls == 1 and updater.is_scheduled:
         return _note(observation, "update.may_warm_up")
     return alarm(observation)
 
 
 def _rounded(subject: Rounded, observation: Observation, facts: Facts) -> Judgement | None:
-    updater, optimizer = subject.updater, subject.updater.optimizer()
+    updater = subject.updater
     least = _CHANGED_IN_HALF if torch.finfo(subject.dtype).bits < 32 else _CHANGED_IN_FULL
-    may_warm_up = updater.is_warming_up or (updater.calls == 1 and _is_scheduled(updater))
+    may_warm_up = updater.is_warming_up or (updater.calls == 1 and updater.is_scheduled)
     if subject.share >= least or may_warm_up or updater.copies:
         return None
-    is_torchs = type(optimizer).__module__.startswith("torch.")
-    if optimizer is not None and optimizer.state and not is_torchs:
+    if updater.has_unknown_state:
         return _note(observation, "update.may_compensate", is_open=True)
     return alarm(observation)
 
@@ -120,12 +119,6 @@ def _absence(absence: Absence, observation: Observation, facts: Facts) -> Judgem
     return (
         _note(observation, "spike.may_rest", is_open=True) if absence.passes >= PATIENCE else None
     )
-
-
-def _is_scheduled(updater: Updater) -> bool:
-    optimizer = updater.optimizer()
-    groups = optimizer.param_groups if optimizer else ()
-    return updater.scheduler_built_at is not None or any("initial_lr" in each for each in groups)
 
 
 JUDGES: dict[type, Callable[[Any, Observation, Facts], Judgement | None]] = {

@@ -37,12 +37,13 @@ def judge_term(dead: DeadTerm, found: Observation, facts: Facts) -> Judgement | 
     end, node = dead.end, dead.end.node
     if end.is_flat or has(node.op, "gives gradient"):
         return alarm(found)
+    if end.is_times_literal_zero:
+        return settled("term_switched_off")
     # A hinge, a bound or a mask may rest for a step, and any term may sit at its minimum.
-    rests = end.is_times_zero or end.empty_value or has(node, "rectifies", "selects", "looks up")
-    if rests or is_all_zero(dead.term):
+    if end.is_times_zero or end.empty_value or has(node, "rectifies", "selects", "looks up"):
         return None
     if dead.nearby is None:
-        return asks("term_at_rest", cause=found.cause)
+        return None if is_all_zero(dead.term) else asks("term_at_rest", cause=found.cause)
     arrived = max((link.norm for link in end.senders), default=end.signal.norms[node])
     return alarm(found) if dead.nearby <= TERM_NOISE * arrived else None
 
