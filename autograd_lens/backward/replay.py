@@ -55,7 +55,7 @@ def run_own_pass(own: Pass) -> None:
             node.witness = own.incoming[node], own.outgoing[node]
         elif node.leaf is not None and (kept := own.incoming[node][0]) is not None:
             node.leaf.reached = True
-            node.leaf.moved |= kept.summary is None or kept.summary.state != "zero"
+            node.leaf.got_gradient |= kept.summary is None or kept.summary.state != "zero"
         return outcome
 
     try:

@@ -290,8 +290,8 @@ def _summaries(gradients: Gradients) -> tuple[Summary | None, ...]:
     return tuple([None if each is None else each.summary for each in gradients])
 
 
-def _is_only_user(node: LiveNode, leaf: LiveNode, within: Pass) -> bool:
+def _is_only_user(node: LiveNode, leaf: LiveNode, backward_pass: Pass) -> bool:
     return not any(
         other is not node and (leaf in other.side_edges or (leaf, 0) in other.edges)
-        for other in within.nodes
+        for other in backward_pass.nodes
     )

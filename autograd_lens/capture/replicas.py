@@ -101,13 +101,17 @@ class Replicas:
     def received_nan(self) -> ReceivedNaN | None:
         """Ask once the trace has ended, when a watch has the gradients of its kept passes."""
         suspect = self._suspect
-        if suspect is None or (within := suspect.backward_pass) is None:
+        if suspect is None or (backward_pass := suspect.backward_pass) is None:
             return suspect
-        sent = [kept for each in within.outgoing.values() for kept in each if kept is not None]
-        summaries = [each.summary for each in sent] + [loss.summary for loss in within.losses]
+        sent = [
+            kept for each in backward_pass.outgoing.values() for kept in each if kept is not None
+        ]
+        summaries = [each.summary for each in sent] + [
+            loss.summary for loss in backward_pass.losses
+        ]
         if not sent or any(each and each.state == "non-finite" for each in summaries):
             return None
-        leaves = [node.leaf for node in within.nodes if node.leaf is not None]
+        leaves = [node.leaf for node in backward_pass.nodes if node.leaf is not None]
         return replace(suspect, leaves=leaves)
 
     def records(self) -> list[ReplicaRecord]:

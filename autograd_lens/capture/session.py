@@ -68,7 +68,7 @@ def record_existing(result: Any, variables: Mapping[str, Any]) -> Recording:
             gradient = None if leaf.tensor is None else leaf.tensor.grad
             if gradient is not None:
                 leaf.reached = True
-                leaf.moved = not has_values(gradient) or summary_of(gradient).state != "zero"
+                leaf.got_gradient = not has_values(gradient) or summary_of(gradient).state != "zero"
     if any(node.is_reentrant for node in recording.live.values()):
         recording.note_blind_spot(blind_spots.REENTRANT)
     return recording

@@ -48,8 +48,8 @@ class DataFlow:
     def parents(self, value: Value) -> list[Value]:
         op = value.producer
         found = [] if op is None or op.name == OPTIMIZER_STEP else _sources(op)
-        trips = self.round_trips.get(value)
-        return [*found, *(escape.inputs[0] for escape, _ in trips)] if trips else found
+        round_trips = self.round_trips.get(value)
+        return [*found, *(escape.inputs[0] for escape, _ in round_trips)] if round_trips else found
 
     def children(self, value: Value) -> Iterator[Value]:
         for op in self.users.get(value, ()):

@@ -143,16 +143,18 @@ def dead_ends(signal: Signal, dead: Container[Leaf]) -> Iterator[DeadEnd]:
 
     Of those from one call site, as in a loop, each gets only the nodes that the others left.
     """
-    doomed: set[LiveNode] = set()
+    without_gradient: set[LiveNode] = set()
     for node in reversed(signal.order):
-        ends_dead = node.leaf in dead if node.leaf else not doomed.isdisjoint(node.targets)
+        ends_dead = (
+            node.leaf in dead if node.leaf else not without_gradient.isdisjoint(node.targets)
+        )
         if ends_dead and node not in signal.alive:
-            doomed.add(node)
+            without_gradient.add(node)
     # Where a real gradient comes all the way to a leaf and cancels, nothing earlier is to blame.
     last_steps = {x.target for x, cancels in signal.dead_ends.items() if cancels and x.target.leaf}
-    passable = doomed - last_steps
+    passable = without_gradient - last_steps
     covered: dict[object, set[LiveNode]] = {}
-    for node in (each for each in signal.order if each in doomed):
+    for node in (each for each in signal.order if each in without_gradient):
         links = [each for each in signal.arriving.get(node, ()) if each in signal.dead_ends]
         for link in [None] if node in signal.cancelled else links:
             source = link.source if link else node

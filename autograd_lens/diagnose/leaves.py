@@ -61,7 +61,7 @@ class LeafFacts:
             if self.first_use(leaf) is None
         }
         newest = max(map(made_at, found), default=0)
-        later = (leaf for leaf in leaves if leaf.moved and made_at(leaf) > newest)
+        later = (leaf for leaf in leaves if leaf.got_gradient and made_at(leaf) > newest)
         if not all(map(self.is_optimized, later)):
             return found
         return {leaf for leaf in found if id(leaf.tensor) not in self.stepped}

@@ -186,7 +186,7 @@ class Examination:
     def _flowing(self) -> set[Leaf]:
         """The leaves for which some pass, kept or not, brought a real gradient."""
         facts = self._facts
-        found = {leaf for leaf in facts.trainable if leaf.moved}
+        found = {leaf for leaf in facts.trainable if leaf.got_gradient}
         for each in self._recording.passes:
             nodes = facts.signal(each).alive if not each.error else ()
             found.update(node.leaf for node in nodes if node.leaf in facts.connected and node.leaf)

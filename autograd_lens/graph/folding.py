@@ -68,19 +68,13 @@ class Folding:
     def view(self) -> View:
         return self._draw().view
 
-    def redrawn(
-        self, graph: Graph | None = None, findings: Sequence[Finding] | None = None
-    ) -> Folding:
+    def redrawn(self, findings: Sequence[Finding] | None = None) -> Folding:
         """A copy with the same groups open, which opens and closes apart from this one.
 
-        ``graph`` has the same nodes with other gradients, as from ``regraded.with_gradients``.
         ``findings`` colour and label the boxes of their nodes.
         """
         other = copy.copy(self)
         other.state = copy.deepcopy(self.state)
-        if graph is not None:
-            other.outline, other._drawing = copy.copy(self.outline), None
-            other.outline.graph = graph
         if findings is not None:
             other._findings, other._drawing = findings, None
         return other

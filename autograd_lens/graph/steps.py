@@ -65,8 +65,6 @@ class Training:
     detailed_steps: list[int] = field(default_factory=list)
     """The steps that have numbers for each parameter, in order."""
     parameters: list[ParameterHistory] = field(default_factory=list)
-    caught: int | None = None
-    """The first step that went wrong."""
 
     def parameters_at(self, step: int | None = None) -> Table[ParameterStep]:
         """A row for each trainable tensor, in ``step`` or in the last step with numbers."""

@@ -9,12 +9,11 @@ from autograd_lens.api.state import state_of
 from autograd_lens.graph.expressions import shorten_expression
 from autograd_lens.graph.findings import Finding
 from autograd_lens.graph.folding import Folding, fold
-from autograd_lens.graph.regraded import with_gradients
 from autograd_lens.graph.search import modules_of, search_modules
 from autograd_lens.render.dot import to_dot
 from autograd_lens.render.forward_values import forward_values
 from autograd_lens.render.matches import find_matches
-from tests.graph.builders import loop, summary
+from tests.graph.builders import loop
 
 
 def test_the_nodes_of_one_line_each_show_their_own_expression():
@@ -87,19 +86,14 @@ def test_scalars_and_tiny_tensors_show_the_values_that_they_had():
     assert forward_values(t, graph)(0) == ""
 
 
-def test_the_same_view_can_have_other_gradients_and_marks():
-    graph = loop(50)
-    folding = Folding(graph)
+def test_the_same_view_can_have_other_marks():
+    folding = Folding(loop(50))
     folding.reveal(30)
-    changed = with_gradients(graph, {30: ([summary(7.0)], [None, summary(3.0)])})
     mark = Finding("zero-gradient", "warning", "", "", None, node=30)
-    before, after = folding.view(), folding.redrawn(changed, [mark]).view()
+    before, after = folding.view(), folding.redrawn([mark]).view()
     assert [box.id for box in after.boxes] == [box.id for box in before.boxes]
-    assert [(b.node, b.gradient.norm, b.severity) for b in after.boxes if b.reached] == [
-        (30, 7.0, "warning")
-    ]
-    assert [arrow.gradient.norm for arrow in after.arrows if arrow.gradient.norm] == [3.0]
-    assert all(box.reached and not box.severity for box in folding.view().boxes)
+    assert [(box.node, box.severity) for box in after.boxes if box.severity] == [(30, "warning")]
+    assert not any(box.severity for box in folding.view().boxes)
 
 
 @pytest.fixture(scope="module")

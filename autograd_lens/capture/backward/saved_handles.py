@@ -1,4 +1,4 @@
-"""Stand-ins for ``grad_fn._raw_saved_*`` where torch doesn't show what those hold.
+"""Replacements for ``grad_fn._raw_saved_*`` where torch doesn't show what those hold.
 
 Newer versions give each handle a ``data`` and an ``unpack_hook``. Older ones only let the tensor
 be unpacked, which would run a checkpoint's forward pass again. So it is unpacked under a profile

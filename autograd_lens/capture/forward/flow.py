@@ -46,7 +46,7 @@ class Leaf:
     """A variable or a module held it when the trace ended."""
     reached: bool = False
     """Some pass, kept or not, brought it a gradient."""
-    moved: bool = False
+    got_gradient: bool = False
     """Some pass, kept or not, brought it a gradient other than zero."""
     was_updated: bool = False
     """An optimizer, or the user's own code, has applied a gradient to it."""

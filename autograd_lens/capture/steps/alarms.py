@@ -31,7 +31,6 @@ class Alarms:
     """Each kind of fault is told once."""
 
     def __init__(self, options: Options) -> None:
-        self.first_step: int | None = None
         self._options = options
         self._told: set[Fault] = set()
         self._waiting: list[tuple[Fault, int, str, bool]] = []
@@ -43,7 +42,6 @@ class Alarms:
         if self.is_new(fault):
             self._told.add(fault)
             self._waiting.append((fault, step, text, is_updated))
-            self.first_step = step if self.first_step is None else min(step, self.first_step)
 
     def tell(self) -> BadStepError | None:
         """Print what is waiting. Returns the error to raise, if the user asked to stop."""

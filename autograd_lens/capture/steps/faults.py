@@ -54,8 +54,6 @@ class Faults:
 
     def renumber(self, first: int) -> None:
         self._non_finite_step = min(self._non_finite_step, first)
-        if self.alarms.first_step is not None:
-            self.alarms.first_step = min(self.alarms.first_step, first)
 
     def judge(self, backward: Backward, error: BaseException | None) -> list[str]:
         """The reasons to keep this pass for which no other pass is kept yet."""

@@ -183,7 +183,7 @@ class StepLog:
         backward.losses = []
         for tracked, each, norm in zip(backward.reached, numbers, norms, strict=False):
             tracked.leaf.reached = True
-            tracked.leaf.moved |= norm != 0
+            tracked.leaf.got_gradient |= norm != 0
             if backward.accumulates:
                 tracked.numbers = each
         if not backward.counts:

@@ -218,7 +218,7 @@ def _note_leaves(recording: Recording, new: Pass) -> tuple[float, GradientState]
             value = recording.values.known(node.variable) or recording.values.current(node.variable)
             if value.leaf is not None:
                 value.leaf.reached = True
-                value.leaf.moved |= summary is None or summary.state != "zero"
+                value.leaf.got_gradient |= summary is None or summary.state != "zero"
     if new.kind == "grad":
         summaries = [value.summary for value in new.op.outputs]
     known = [summary for summary in summaries if summary is not None]

@@ -39,7 +39,6 @@ def summarize(log: StepLog) -> None:
         rows[tracked.index if tracked else -1 - position] = row
     kept = {each.step for each in recording.passes} | recording.kept_steps
     training = recording.training = log.history.training(kept, rows)
-    training.caught = log.faults.alarms.first_step
     if recording.options.watch and log.examined_count < training.step_count:
         recording.note_blind_spot(_unexamined(log.examined_count, training.step_count))
 

@@ -207,13 +207,15 @@ class UpdateLog:
             op.written = tuple(written[site])
         self._unlogged.clear()
 
-    def check_cast(self, tracked: Tracked, user: LiveNode, within: Pass) -> None:
+    def check_cast(self, tracked: Tracked, user: LiveNode, backward_pass: Pass) -> None:
         """Autocast keeps its cast of a weight until the block ends, whatever changes the weight."""
         update = tracked.last_update
         is_older = update and update.autocast_at and user.sequence < update.sequence
         if update and is_older and user.stem == "ToCopy":
             sites = *update.autocast_at, update.site
-            self._log.incidents.at("cached cast", self._log.step, *sites).add(tracked, within.op)
+            self._log.incidents.at("cached cast", self._log.step, *sites).add(
+                tracked, backward_pass.op
+            )
 
     def check_weights(self) -> None:
         """Look for NaN in weights whose latest update was not measured."""

@@ -59,7 +59,7 @@ def note_assignment(log: StepLog, frame: FrameType, tensor: Tensor, gradient: ob
         gradients.note_cleared(tracked, site, is_dropped=True)
     else:
         # A gradient that is set by hand counts as much as one from a backward pass.
-        tracked.leaf.reached = tracked.leaf.moved = True
+        tracked.leaf.reached = tracked.leaf.got_gradient = True
         gradients.note_replaced(tracked, site)
     gradients.locate(tracked, gradient)
 

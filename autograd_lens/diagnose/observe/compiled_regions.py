@@ -24,7 +24,7 @@ def observe(facts: Facts) -> Iterator[Observation]:
         node, backward = ends[0].node, ends[0].signal.backward
         leaves = list(dict.fromkeys(leaf for end in ends for leaf in end.leaves))
         # A bias may be redundant, and a layer that starts at zero holds others back for a step.
-        has_matrix = any(len(leaf.first.shape) > 1 and not leaf.moved for leaf in leaves)
+        has_matrix = any(len(leaf.first.shape) > 1 and not leaf.got_gradient for leaf in leaves)
         if has_matrix and not _has_zero_weight(backward):
             places = [*facts.at(node.op, "compiled call"), origin_place(facts.recording, leaves[0])]
             found = Observation(

@@ -18,7 +18,6 @@ from autograd_lens.operators import has
 class UsedAsConstant(NamedTuple):
     """A tensor required no gradient when the forward pass used it, and does now."""
 
-    then: Value
     now: Value
     freezer: Op | None
 
@@ -117,7 +116,7 @@ def _used_as_constants(facts: Facts, passes: list[Pass]) -> Iterator[Observation
                 found.cause, found.effect = Phrase("frozen.too_late"), None
                 found.places[:0] = facts.at(now.producer, "required only from here on")
                 found.leaves, found.tensors = [now.leaf], []
-                found.subject = UsedAsConstant(value, now, _freezer(facts, value))
+                found.subject = UsedAsConstant(now, _freezer(facts, value))
                 yield found
             elif value.leaf is None and not tensor.requires_grad and id(tensor) in wanted:
                 yield _constant(facts, value, backward, "frozen.stays_none")

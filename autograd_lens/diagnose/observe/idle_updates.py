@@ -51,9 +51,11 @@ def observe(facts: Facts) -> Iterator[Observation]:
     recording, log = facts.recording, facts.recording.step_log
     if log is None:
         return
-    moved = [x for x in log.gradients.tracked.values() if x.leaf.moved and x.tensor is not None]
+    learning = [
+        x for x in log.gradients.tracked.values() if x.leaf.got_gradient and x.tensor is not None
+    ]
     for updater in recording.optimizers:
-        held = [each for each in moved if id(each.tensor) in updater.held]
+        held = [each for each in learning if id(each.tensor) in updater.held]
         if not updater.calls:
             yield from _never_steps(log, updater, held)
         elif not updater.fed_calls:
@@ -62,8 +64,8 @@ def observe(facts: Facts) -> Iterator[Observation]:
             yield from _zero_rate(updater, held)
             yield from _always_cleared(updater, held)
     for updater in (*recording.optimizers, *log.updates.by_hand):
-        yield from _rounded(facts, updater, [each for each in moved if each.updater is updater])
-    yield from _unassigned(facts, log, [each for each in moved if _is_untouched(each)])
+        yield from _rounded(facts, updater, [each for each in learning if each.updater is updater])
+    yield from _unassigned(facts, log, [each for each in learning if _is_untouched(each)])
 
 
 def _is_untouched(tracked: Tracked) -> bool:
@@ -105,7 +107,9 @@ def _finds_nothing(
     steps, step = _steps(updater), updater.first_step
     held = [each for each in held if each.steps and not each.was_applied]
     if not log.lines:
-        leaves = [x for x in facts.recording.leaves if x.moved and id(x.tensor) in updater.held]
+        leaves = [
+            x for x in facts.recording.leaves if x.got_gradient and id(x.tensor) in updater.held
+        ]
         found = update_fault(11, Phrase("update.no_backward"), steps, [], evidence, step)
         found.leaves = leaves
         yield from [found] if leaves else []

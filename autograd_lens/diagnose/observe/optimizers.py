@@ -29,7 +29,7 @@ def observe(facts: Facts) -> Iterator[Observation]:
     recording = facts.recording
     if not recording.optimized or recording.error:
         return
-    learning = [leaf for leaf in recording.leaves if leaf.moved]
+    learning = [leaf for leaf in recording.leaves if leaf.got_gradient]
     left = [x for x in learning if not facts.is_optimized(x) and not x.was_updated]
     trained = {id(leaf.tensor) for leaf in learning if facts.is_optimized(leaf)}
     steps = facts.step_places(trained or facts.stepped)

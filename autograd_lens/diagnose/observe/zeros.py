@@ -133,7 +133,7 @@ def _blame_zero_weights(facts: Facts, found: Observation, end: DeadEnd, dead: se
 
 
 def _zero_seed(backward: Pass) -> Iterator[Observation]:
-    if leaves := [leaf for leaf in leaves_of(backward.nodes) if not leaf.moved]:
+    if leaves := [leaf for leaf in leaves_of(backward.nodes) if not leaf.got_gradient]:
         cause, places = Phrase("zero.seed"), [place(backward.location, "backward")]
         evidence = [Phrase("zero.seed_norm")]
         found = Observation(Stage.ZERO, "zero-gradient", cause, places, leaves, evidence)

@@ -81,8 +81,8 @@ def _is_baseline(facts: Facts, line: CutLine, term: Summand) -> bool:
     if adds_zero and not any(cut.result.is_float for cut in cuts):
         return True
     # A stable logsumexp adds back the number that it subtracted.
-    trips = [trip for x in flow.upstream([value]) for trip in flow.round_trips.get(x, ())]
-    if all(any(x is cut.op and has(back, "adds") for x, back in trips) for cut in cuts):
+    round_trips = [trip for x in flow.upstream([value]) for trip in flow.round_trips.get(x, ())]
+    if all(any(x is cut.op and has(back, "adds") for x, back in round_trips) for cut in cuts):
         return True
     containing = facts.towards_loss([value], line.backward)
     beside = [

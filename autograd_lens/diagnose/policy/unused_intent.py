@@ -33,7 +33,7 @@ def judge(unused: Unused, found: Observation, facts: Facts) -> Judgement:
     if any(each.kind not in ("watch", "unreadable") for each in facts.recording.blind_spots):
         return asks("out_of_sight")
     is_held = any(map(facts.is_optimized, leaves))
-    inputs = (x for x in facts.connected if x.moved and not (x.module or x.is_parameter))
+    inputs = (x for x in facts.connected if x.got_gradient and not (x.module or x.is_parameter))
     if is_in_eval_mode(leaves) and not is_held and any(inputs):
         return settled("input_gradient")
     inner = {leaf for x in facts.passes if x.create_graph for leaf in leaves_of(x.nodes)}
@@ -78,6 +78,6 @@ def are_alternatives(facts: Facts, leaves: list[Leaf]) -> bool:
     # A list that is itself in a variable is known only by the paths of its members.
     members = (path.rpartition(".") for path in called if path)
     lists.update(top for top, _, index in members if index.isdigit() and top not in called)
-    learning = [leaf.name for leaf in facts.connected if leaf.moved]
+    learning = [leaf.name for leaf in facts.connected if leaf.got_gradient]
     starts = tuple(f"{x}." for x in lists if any(name.startswith(f"{x}.") for name in learning))
     return all(leaf.name.startswith(starts) for leaf in leaves)

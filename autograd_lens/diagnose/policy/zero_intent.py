@@ -69,7 +69,11 @@ def _excuse(facts: Facts, end: DeadEnd, zero: Zero) -> Judgement | None:
     factor = end.zero_factor or _zero_result(end)
     zeros = facts.flow.upstream([factor], is_all_zero) if factor else {}
     for value in zeros:
-        if value.leaf is not None and value.leaf.moved and value.leaf not in zero.dead_leaves:
+        if (
+            value.leaf is not None
+            and value.leaf.got_gradient
+            and value.leaf not in zero.dead_leaves
+        ):
             return settled("factor_learns", factor=value.leaf)
     for value in zeros:
         if (chance := _chance_of_one(value)) is not None:
@@ -131,7 +135,7 @@ def _rests_for_a_step(facts: Facts, zero: Zero) -> bool:
     signal, end, op = zero.end.signal, zero.origin, zero.origin.node.op
     is_exact = all(signal.norms[node] == 0 for node in zero.end.branch if node.is_leaf)
     is_calm = signal.reaches_leaf or all(map(is_all_zero, signal.backward.losses))
-    if not (is_exact and is_calm and all(leaf.moved for leaf in zero.end.leaves)):
+    if not (is_exact and is_calm and all(leaf.got_gradient for leaf in zero.end.leaves)):
         return False
     # A hidden activation that is flat on a whole batch is dead, and the next will not mend it.
     is_layer = has(end.node, "rectifies", "saturates") and count_of(end.node) >= WHOLE_LAYER
