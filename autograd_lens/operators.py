@@ -38,6 +38,8 @@ Trait = Literal[
     "selects",  # Passes the gradient to some elements only.
     "raises to a power",
     "grows fast",
+    "exponentiates",
+    "inverts",
     "takes logarithm",
     "multiplies elements",
     "measures spread",
@@ -108,6 +110,7 @@ _AWAY_FROM_ZERO = (
     "Keep its input away from zero with a small constant, as in `(x.var() + 1e-12).sqrt()`."
 )
 _DIVISOR = "Keep the divisor away from zero, as in `x / d.clamp_min(1e-12)`, before any `where`."
+_BOUND = "Bound its input with `clamp(max=...)` before it, or use `softplus` or `logsumexp`."
 _UNMASK = "Leave one position unmasked in each row, or add -1e9 to the scores in place of -inf."
 _LABELS = "Check that not every label is ignored, and that no label's score is -inf."
 _IGNORE_INDEX = ("target", "ignore_index")
@@ -148,7 +151,7 @@ TABLE = (
         symbol="/",
         remedy=_DIVISOR,
     ),
-    _row("reciprocal rdiv rtruediv", remedy=_DIVISOR),
+    _row("reciprocal rdiv rtruediv", "inverts", remedy=_DIVISOR),
     _row("matmul rmatmul linalg_matmul mm mv dot inner einsum trilinear", "multiplies"),
     _row("bmm", "multiplies", "batches products"),
     _row("linear", "multiplies", factors=slice(2)),
@@ -208,11 +211,8 @@ TABLE = (
         remedy="Keep its input above zero with `clamp_min(1e-12)`; after a softmax or a sigmoid, "
         "use `log_softmax` or `logsigmoid`.",
     ),
-    _row(
-        "exp expm1 special_expm1 cosh sinh",
-        *("saturates", "grows fast"),
-        remedy="Bound its input with `clamp(max=...)` before it, or use `softplus` or `logsumexp`.",
-    ),
+    _row("exp", "exponentiates", "saturates", "grows fast", remedy=_BOUND),
+    _row("expm1 special_expm1 cosh sinh", "saturates", "grows fast", remedy=_BOUND),
     _row(
         "acos arccos asin arcsin atanh arctanh",
         remedy="Keep its input strictly inside its domain, as in `x.clamp(-1 + 1e-6, 1 - 1e-6)`.",

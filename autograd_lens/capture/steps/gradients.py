@@ -28,6 +28,8 @@ from autograd_lens.capture.wrappers import in_transform
 _MOST_UNAPPLIED = 8
 _MOST_OPEN = 16
 """Backward calls after which one whose gradient is neither used nor cleared is forgotten."""
+_SMALL_FACTOR = 16
+"""Averaging over micro-batches may shrink a gradient this much."""
 _PLAIN_TYPES = (Tensor, nn.Parameter)
 _storage_address = torch._C._storage_address  # type: ignore[attr-defined]
 
@@ -120,7 +122,8 @@ class GradientLog:
             tracked.steps += tracked.latest_step != backward.step
             tracked.latest_step = backward.step
             tracked.is_scaled = backward.is_scaled
-            tracked.edited_at, tracked.is_read = None, False
+            tracked.edited_at = tracked.edited_while_scaled_at = None
+            tracked.is_read = False
             tracked.used_updates += tracked.is_unused_update
             tracked.is_unused_update = False
             tracked.clips.clear()
@@ -169,6 +172,8 @@ class GradientLog:
 
     def note_edited(self, tracked: Tracked, site: Site | None) -> None:
         """The user's code changes the gradient, perhaps to decay or to unscale it by hand."""
+        if tracked.is_scaled:
+            tracked.edited_while_scaled_at = site
         tracked.measured_at, tracked.edited_at, tracked.is_scaled = None, site, False
         if not tracked.is_stale:
             tracked.applied = None
@@ -226,6 +231,8 @@ class GradientLog:
                 incident = self._incidents.at("stepped while scaled", step, site, latest.line.site)
                 incident.numbers.setdefault("scale", latest.scale)
                 incident.add(tracked, update)
+            elif tracked.edited_while_scaled_at is not None:
+                self._note_shrinking(tracked, latest, update)
             for backward in tracked.unapplied:
                 if backward.line is not latest.line and _only_passed_through(
                     backward, tracked, update
@@ -240,6 +247,16 @@ class GradientLog:
             tracked.was_applied = True
         elif latest is not None and latest.norm and tracked.edited_at is not None:
             tracked.cleared_at, tracked.was_scaled_to_zero = tracked.edited_at, True
+
+    def _note_shrinking(self, tracked: Tracked, latest: Backward, update: Update) -> None:
+        """Clipping by hand, or dividing by the scale once too often, leaves next to nothing."""
+        given, true = norm_of(tracked.numbers), latest.norms[latest.reached.index(tracked)]
+        if given and true and given < true / math.sqrt(latest.scale) < true / _SMALL_FACTOR:
+            sites = tracked.edited_while_scaled_at, latest.line.site
+            incident = self._incidents.at("shrunk while scaled", update.step, *sites)
+            incident.numbers.setdefault("scale", latest.scale)
+            incident.numbers.setdefault("factor", true / given)
+            incident.add(tracked, update)
 
     def _close(self, backward: Backward) -> None:
         if backward.cleared and not backward.is_used and 0 < (backward.norm or 0) < math.inf:

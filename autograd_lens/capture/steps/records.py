@@ -32,6 +32,7 @@ IncidentKind = Literal[
     "stepped twice",
     "stepped while scaled",
     "clipped while scaled",
+    "shrunk while scaled",
     "overwritten update",
     "undone update",
     "cached cast",
@@ -62,6 +63,7 @@ class Tracked:
     is_read: bool = False
     """The user's code has asked for ``.grad`` since the last backward."""
     edited_at: Site | None = None
+    edited_while_scaled_at: Site | None = None
     cleared_at: Site | None = None
     """The latest line that cleared a gradient which no update had used."""
     was_scaled_to_zero: bool = False

@@ -128,6 +128,12 @@ def _clipped_scaled(incident: Incident) -> _Description:
     return 8, Phrase("update.clipped_scaled", scale=factor), ("clips here", "scaled here"), evidence
 
 
+def _shrunk_scaled(incident: Incident) -> _Description:
+    cause = Phrase("update.shrunk_scaled", scale=f"{incident.numbers['scale']:,g}")
+    evidence = Phrase("update.shrunk_by", step=incident.step, factor=incident.numbers["factor"])
+    return 8, cause, ("changes the gradient here", "scaled here"), evidence
+
+
 def _overwritten(incident: Incident) -> _Description:
     evidence = Phrase("update.overwritten_count", count=incident.count)
     return 10, Phrase("update.overwritten"), ("overwritten here", "updated here"), evidence
@@ -150,6 +156,7 @@ _INCIDENTS = {
     "stepped twice": _twice,
     "stepped while scaled": _stepped_scaled,
     "clipped while scaled": _clipped_scaled,
+    "shrunk while scaled": _shrunk_scaled,
     "overwritten update": _overwritten,
     "undone update": _restored,
     "cached cast": _cached,

@@ -13,7 +13,9 @@ from autograd_lens.diagnose.facts import Facts, is_scalar
 from autograd_lens.diagnose.observation import Observation, Phrase, Stage
 from autograd_lens.diagnose.places import Places
 from autograd_lens.diagnose.thresholds import MOST_PROBABILITY
-from autograd_lens.operators import has
+from autograd_lens.operators import Trait, has
+
+_MIXES: tuple[Trait, ...] = "adds", "scales", "inverts", "reduces"
 
 
 class Broadcast(NamedTuple):
@@ -78,22 +80,37 @@ def _squashed_twice(facts: Facts, op: Op, backward: Pass) -> Observation | None:
     evidence = [Phrase("loss.range", call=op, least=given.min, most=given.max)] if given else []
     places += facts.at(op, "taken as scores here")
     cause = Phrase(key, call=op, squash=squash)
-    return Observation(Stage.LOSS, "loss", cause, places, evidence=evidence)
+    is_by_hand = has(op, "takes logits") and not has(squash, "gives probabilities")
+    fixes = [Phrase("loss.by_hand", call=op)] if is_by_hand else None
+    return Observation(Stage.LOSS, "loss", cause, places, evidence=evidence, fixes=fixes)
 
 
 def _squashing_call(facts: Facts, value: Value) -> Op | None:
     """What made the value, if that holds nothing but probabilities: picked, joined or averaged."""
     ways = search([value], lambda each: _parts(facts, each))
     ends = [each.producer for each in ways if not _parts(facts, each)]
-    mixed = (each.summary for each in ways if has(each.producer, "adds", "scales", "reduces"))
+    mixed = (each.summary for each in ways if has(each.producer, *_MIXES))
     is_in_range = all(each and 0 <= each.min <= each.max <= MOST_PROBABILITY for each in mixed)
-    is_squashed = value.requires_grad and all(has(each, "gives probabilities") for each in ends)
+    is_squashed = value.requires_grad and all(_squashes(facts, each) for each in ends)
     return ends[0] if is_squashed and is_in_range else None
+
+
+def _squashes(facts: Facts, op: Op | None) -> bool:
+    """Whether it is a softmax or a sigmoid, or spells one out as a division by exponentials."""
+    if op is None or not has(op, "divides", "inverts"):
+        return has(op, "gives probabilities")
+    *above, below = op.sources
+    parents = facts.flow.tracked_parents
+    summed = search([below], lambda x: parents(x) if has(x.producer, "adds", "reduces") else [])
+    powers = [each for each in summed if has(each.producer, "exponentiates") and each is not below]
+    return bool(powers) and all(x in powers or not (x.shape or x.requires_grad) for x in above)
 
 
 def _parts(facts: Facts, value: Value) -> list[Value]:
     """The tracked inputs of a call that merely moves, bounds or mixes them."""
     op, parents = value.producer, facts.flow.tracked_parents(value)
+    if _squashes(facts, op):
+        return []
     if op and has(op, "adds", "scales"):
         return parents if all(x in parents or is_scalar(x) for x in op.sources) else []
     picks = has(op, "rearranges", "slices", "looks up", "drops", "joins")

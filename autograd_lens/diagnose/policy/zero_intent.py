@@ -35,7 +35,7 @@ def judge(zero: Zero, found: Observation, facts: Facts) -> Judgement:
 
 def judge_term(dead: DeadTerm, found: Observation, facts: Facts) -> Judgement | None:
     end, node = dead.end, dead.end.node
-    if end.is_flat or has(node.op, "gives gradient"):
+    if end.is_flat or has(node.op, "gives gradient") or _rests_at_its_worst(end, found):
         return alarm(found)
     if end.is_times_literal_zero:
         return settled("term_switched_off")
@@ -46,6 +46,19 @@ def judge_term(dead: DeadTerm, found: Observation, facts: Facts) -> Judgement | 
         return None if is_all_zero(dead.term) else asks("term_at_rest", cause=found.cause)
     arrived = max((link.norm for link in end.senders), default=end.signal.norms[node])
     return alarm(found) if dead.nearby <= TERM_NOISE * arrived else None
+
+
+def _rests_at_its_worst(end: DeadEnd, found: Observation) -> bool:
+    """A hinge rests where the loss is lowest. This bound holds the loss where it is highest."""
+    assert found.backward_pass is not None
+    op, arrived = end.node.op, found.backward_pass.incoming.get(end.node, (None,))[0]
+    if op is None or arrived is None or end.dead_input is None or not has(end.node, "rectifies"):
+        return False
+    given, result, gradient = end.dead_input.summary, op.outputs[0].summary, arrived.summary
+    if given is None or result is None or gradient is None:
+        return False
+    is_capped, is_floored = given.min > result.max, given.max < result.min
+    return (is_capped and gradient.min > 0) or (is_floored and gradient.max < 0)
 
 
 def _follows(facts: Facts, end: DeadEnd, origin: DeadEnd) -> bool:

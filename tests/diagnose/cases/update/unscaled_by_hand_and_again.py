@@ -1,0 +1,20 @@
+"""The gradients are divided by the scale, and the scaler divides them again."""
+# expect: update
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+torch.manual_seed(0)
+net = nn.Linear(4, 2)
+opt = torch.optim.SGD(net.parameters(), 0.1)
+scaler = torch.amp.GradScaler("cpu")
+for _ in range(3):
+    opt.zero_grad()
+    scaler.scale(F.cross_entropy(net(torch.randn(8, 4)), torch.randint(2, (8,)))).backward()
+    for p in net.parameters():
+        p.grad /= scaler.get_scale()  # <- cause
+    scaler.step(opt)
+    scaler.update()
+
+# reason: next to nothing
+# fix: ('do not divide', 'p.grad /= scaler.get_scale()', 'pass')
