@@ -1,5 +1,6 @@
 """Each call is placed at the line, and the expression, that really made it."""
 
+import ast
 import importlib
 import json
 import subprocess
@@ -133,16 +134,42 @@ def test_a_file_whose_old_text_nobody_saw_is_not_quoted(write_module):
     assert first_place(module.f) == (2, "")
 
 
-def test_a_functions_body_that_runs_as_a_module(write_module):
-    """As marimo runs its cells."""
-    file = write_module("notebook", "def cell(x):\n    y = x.log()\n").__file__
+@pytest.mark.parametrize(
+    ("body", "compiled", "expression"),
+    [
+        ("y = x.exp().log()", None, "x.exp().log()"),
+        ("def f(): return 2 * x.log()\ny = f()", None, "2 * x.log()"),
+        (
+            "_y = x.exp()\ny = _y.log()",
+            "_cell_AbCd_y = x.exp()\ny = _cell_AbCd_y.log()",
+            "_y.log()",
+        ),
+        ("y = x.log() * 2", "y = x.log() * 3", ""),
+    ],
+)
+def test_a_functions_body_that_runs_as_a_module(write_module, body, compiled, expression):
+    """As marimo runs its cells. It keeps their lines, but not their columns."""
+    file = write_module("notebook", f"def cell(x):\n{textwrap.indent(body, '    ')}\n").__file__
+    tree = ast.parse(f"\n{body}\n")
+    for node, other in zip(ast.walk(tree), ast.walk(ast.parse(compiled or body)), strict=True):
+        if isinstance(node, ast.Name):
+            node.id = other.id
+        if isinstance(node, ast.Constant):
+            node.value = other.value
+    variables = {"x": torch.ones(2, requires_grad=True)}
+    with al.trace() as t:
+        exec(compile(tree, file, "exec"), variables)
+        variables["y"].backward(torch.ones(2))
+    assert t.nodes[-1].location.expression == expression
 
-    def run(x):
-        variables = {"x": x}
-        exec(compile("\ny = x.log()\n", file, "exec"), variables)
-        return variables["y"]
 
-    assert first_place(run) == (2, "y = x.log()")
+def test_a_cell_whose_code_is_renamed_is_no_function():
+    """As IPython 7 names each statement."""
+    code = compile("x.exp().log().sum().backward()", "<cell>", "exec")
+    with al.trace() as t:
+        exec(code.replace(co_name="<cell line: 1>"), {"x": torch.ones(2, requires_grad=True)})
+    assert {node.location.function for node in t.nodes if node.location} == {""}
+    assert "cell line" not in t.to_dot()
 
 
 CELLS = r"""

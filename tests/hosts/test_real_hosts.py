@@ -48,6 +48,7 @@ def test_the_oldest_jupyterlab_with_the_oldest_kernel(browser, oldest, own_exten
         cell.get_by_title("Trace with Autograd Lens").first.click()
         expect(node(cell, "SqrtBackward0")).to_be_attached()
         expect(cell.locator(".al-mark")).to_have_text("root = w.sqrt()")
+        expect(cell).not_to_contain_text("<cell line")
         notebook.screenshot("oldest-jupyterlab")
         notebook.check()
         notebook.close()
@@ -177,6 +178,7 @@ def test_marimo(browser, others, tmp_path):
         call_upsampling(None, lens)
         host.screenshot("marimo")
         assert "__marimo__" not in lens.inner_text()
+        expect(node(lens, "PowBackward0")).to_contain_text(".square()")
         # marimo closes every widget of a cell that runs again, the hidden ones too.
         host.page.get_by_role("button", name="Again").click()
         expect(lens.get_by_role("region", name="Call result").locator("td")).to_have_count(0)

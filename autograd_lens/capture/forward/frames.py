@@ -18,6 +18,7 @@ from autograd_lens.capture.forward.sources import (
     TORCH_FOLDER,
     Site,
     is_library_file,
+    is_top_level,
     package_of,
     possible_texts,
 )
@@ -195,7 +196,7 @@ class Stack:
             context = self._chain[depth]
             if running is None or running is self._opener or context.read_at == running.f_lasti:
                 return
-            if context.is_user and running.f_code.co_name != "<module>":
+            if context.is_user and not is_top_level(running.f_code):
                 context.read_at = running.f_lasti
                 self._show_variables(running, depth)
             running = running.f_back
@@ -256,7 +257,7 @@ class Stack:
             if id(module) not in self.modules:
                 self.modules[id(module)] = module
             context.call = Call(outer.call, context.user_site, code, module)
-        elif is_user and code.co_name != "<module>":
+        elif is_user and not is_top_level(code):
             self.has_unread_variables = True
             if not _is_forward(code, outer):
                 context.call = Call(outer.call, context.user_site, code, None)

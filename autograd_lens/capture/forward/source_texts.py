@@ -23,6 +23,9 @@ from typing import NamedTuple
 
 _LAYOUT = frozenset({"NOP", "PUSH_NULL", "EXTENDED_ARG", "PRECALL", "RESUME", "COPY_FREE_VARS"})
 """Instructions that depend on the line breaks, or on what else was compiled with a function."""
+_MARIMO_PREFIX = re.compile(r"^_cell_[A-Za-z]+(?=_)")
+"""It makes a name that starts with an underscore private to its cell."""
+_MOST_INDENT = 9
 
 
 @dataclass(frozen=True)
@@ -67,11 +70,18 @@ class SourceText:
                 return self._shifted(position)
         return None
 
-    def mentions(self, code: CodeType, position: dis.Positions) -> bool:
-        """Whether the lines at ``position`` have all the names that the code uses there."""
-        lines = self.lines[(position.lineno or 1) - 1 : position.end_lineno]
-        names = set(filter(str.isidentifier, _instructions(code).words_in(position)))
-        return bool(names) and names <= set(re.findall(r"\w+", "".join(lines)))
+    def indented_position(self, code: CodeType, own: dis.Positions) -> dis.Positions | None:
+        """marimo compiles the body of a cell's function alone, and without its indentation."""
+        first, last, start, end = own
+        words = {_MARIMO_PREFIX.sub("", each) for each in _instructions(code).words_in(own)}
+        if start is None or end is None or not words:
+            return None
+        shifted = [dis.Positions(first, last, start + by, end + by) for by in range(_MOST_INDENT)]
+        others = [_instructions(each) for codes in self._functions.values() for each in codes]
+        for position in shifted:
+            if any(position in x.positions and words <= x.words_in(position) for x in others):
+                return position
+        return None
 
     def _shifted(self, position: dis.Positions) -> dis.Positions:
         down, right = self.origin

@@ -58,6 +58,11 @@ def package_of(file: str) -> str:
     return installed[1].partition(os.sep)[0]
 
 
+def is_top_level(code: CodeType) -> bool:
+    """Of a module or a cell. IPython 7 changes the ``co_name`` of a cell's statements."""
+    return code.co_qualname == "<module>"
+
+
 def possible_texts(file: str) -> list[SourceText]:
     return timed_texts() if file in TIMED_FILES else texts_of(file)
 
@@ -110,7 +115,8 @@ class Site:
     @property
     def location(self) -> Location:
         if self._location is None:
-            self._location = _location_in(*self._find(), self.code.co_name)
+            function = "" if is_top_level(self.code) else self.code.co_name
+            self._location = _location_in(*self._find(), function)
             if self.user is not None:
                 user = self.user.location
                 line = CodeLine(user.file, user.line, user.function, user.code, user.label)
@@ -132,16 +138,14 @@ class Site:
             if position is not None and position.lineno:
                 remember(text)
                 return text, position
-        # marimo compiles the body of a cell's function as a module, without its indentation.
-        if texts and self.code.co_name == "<module>" and texts[0].mentions(self.code, own):
-            return texts[0], dis.Positions(own.lineno)
+        if texts and (position := texts[0].indented_position(self.code, own)):
+            return texts[0], position
         return SourceText(file, ()), own
 
 
 def _location_in(text: SourceText, position: dis.Positions, function: str) -> Location:
     first, last, start, end = position
     assert first is not None
-    function = "" if function == "<module>" else function
     code = "".join(text.lines[first - 1 : first]).strip()
     location = Location(text.file, first, function, code, text.label or _label(text.file))
     if last is None or start is None or end is None or not first <= last <= len(text.lines):

@@ -11,7 +11,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from autograd_lens.capture.forward.flow import Op
-from autograd_lens.capture.forward.sources import PACKAGE_FOLDER, TORCH_FOLDER, Site
+from autograd_lens.capture.forward.sources import PACKAGE_FOLDER, TORCH_FOLDER, Site, is_top_level
 from autograd_lens.capture.steps.bytecode import Layout, Loop, layout_of
 
 _HIDDEN_FOLDERS = (TORCH_FOLDER, PACKAGE_FOLDER)
@@ -103,7 +103,7 @@ class Rounds:
             if not code.co_filename.startswith(_HIDDEN_FOLDERS):
                 frames.append(frame)
                 key += id(code), frame.f_lasti
-            frame = None if code.co_name == "<module>" else frame.f_back
+            frame = None if is_top_level(code) else frame.f_back
         where = self._stacks.get(tuple(key))
         if where is None:
             layouts = [(layout_of(each.f_code), each.f_lasti) for each in reversed(frames)]
