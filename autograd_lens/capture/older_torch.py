@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from types import FrameType
 from typing import Any
 
 import torch
@@ -63,6 +65,22 @@ def _run_through_modes(*args: Any, **kwargs: Any) -> Any:
         create_graph=create_graph,
         inputs=inputs or None,
     )
+
+
+def await_result(wrapper: FrameType, then: Callable[[], None]) -> bool:
+    """Give dynamo's wrapper, which is about to return, the variable ``result`` that it has in
+    newer versions. False if it has one, or if a profiler is in the way."""
+    if "result" in wrapper.f_code.co_varnames or sys.getprofile() is not None:
+        return False
+
+    def profile(frame: FrameType, event: str, result: object) -> None:
+        if frame is wrapper and event == "return":
+            sys.setprofile(None)
+            frame.f_locals["result"] = result
+            then()
+
+    sys.setprofile(profile)
+    return True
 
 
 def _reviving_reference(tensor: Tensor) -> Callable[[], Tensor | None]:

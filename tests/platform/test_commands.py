@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -44,7 +45,7 @@ def test_doctor_refuses_an_anywidget_that_cannot_draw_the_lens(capsys, monkeypat
         parents=True
     )
     manifest.write_text(json.dumps({"name": "anywidget", "version": "0.8.1", "jupyterlab": {}}))
-    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setattr("jupyterlab_server.config.get_page_config", lambda folders: {})
     assert commands.doctor() == 1
     assert "has only anywidget 0.8.1" in capsys.readouterr().out

@@ -15,6 +15,7 @@ from autograd_lens.api.state import state_of
 from autograd_lens.capture import bulk
 from autograd_lens.capture.backward.passes import Watch
 from autograd_lens.capture.forward import recorder
+from autograd_lens.capture.older_torch import RESURRECTS_TENSORS
 from autograd_lens.capture.steps import pruning, tape
 from tests.real_code.harness import alarms, assert_identical, notes, traced_unchanged
 
@@ -236,6 +237,7 @@ def test_values_that_a_loop_has_dropped_are_not_called_unreadable():
         trace.nodes[0].call()
 
 
+@pytest.mark.skipif(RESURRECTS_TENSORS, reason="this torch cannot tell who else holds a tensor")
 @pytest.mark.parametrize("start", [al.trace, al.watch])
 def test_a_loop_that_builds_a_model_in_each_round_keeps_only_a_few(start):
     weights = []

@@ -60,7 +60,7 @@ def test_uncompiled_it_has_the_findings_of_the_plain_model(between):
 @pytest.mark.parametrize(
     ("between", "backend"),
     [
-        (torch.Tensor.detach, "aot_eager"),
+        (lambda x: x.detach(), "aot_eager"),
         (torch.round, "eager"),
         (torch.sqrt, "aot_eager"),
         (lambda x: (x * 0).sqrt(), "eager"),

@@ -19,6 +19,7 @@ import torch
 
 from autograd_lens.capture.forward.sources import TORCH_FOLDER
 from autograd_lens.capture.interrupts import Uninterrupted
+from autograd_lens.capture.older_torch import await_result
 
 _EVAL_FRAME = "torch._dynamo.eval_frame"
 _OPERATOR_FOLDERS = (
@@ -70,7 +71,8 @@ def _patch_dynamo(undo: ExitStack, on_entry: OnEntry) -> None:
     def set_eval_frame(callback: Any) -> Any:
         frame = sys._getframe(1)
         if frame is _regions.frame:
-            end_compiled_call()
+            if callback or not await_result(frame, end_compiled_call):
+                end_compiled_call()
         elif _regions.frame is None and _is_entering(frame):
             with Uninterrupted():
                 _regions.frame, _regions.exit = frame, on_entry(frame)

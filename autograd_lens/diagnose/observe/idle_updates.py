@@ -175,7 +175,8 @@ def _rounded(facts: Facts, updater: Updater, tensors: list[Tracked]) -> Iterator
         key = "update.rounded_low" if torch.finfo(dtype).bits < 32 else "update.rounded"
         if not (share or updater.is_optimizer):
             key = "update.no_effect"  # The rate of an update by hand is unknown, and may be zero.
-        evidence = Phrase("update.changed_share", percent=100 * share, dtype=dtype)
+        changed = "update.changed_share" if share else "update.changed_none"
+        evidence = Phrase(changed, percent=100 * share, dtype=dtype)
         subject = Rounded(updater, dtype, share)
         if own:
             yield update_fault(3, Phrase(key, dtype=dtype), lines, own, evidence, None, subject)
