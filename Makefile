@@ -5,6 +5,8 @@ TORCH := torch==2.13.0
 VENV := .venv
 PY := $(VENV)/bin/python
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+# The tests start hundreds of interpreters, which should not each compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 INSTALLED := $(VENV)/.installed
 FRONT_END := autograd_lens/static/THIRD-PARTY-LICENSES.txt

@@ -1,5 +1,6 @@
 """Nested traces, threads, interrupts and the lens's own faults leave the user's program alone."""
 
+import gc
 import signal
 import threading
 
@@ -94,6 +95,7 @@ def test_two_threads_trace_at_once_and_finish_in_any_order():
 def test_an_interrupt_anywhere_reaches_the_user_and_leaves_nothing_installed(delay):
     model = nn.Sequential(nn.Linear(3, 3), nn.Tanh())
     before = installed()
+    gc.collect()  # Python drops an interrupt that lands in a callback of earlier tests' garbage.
     # A CPU timer, since the test runner's own time limit uses the wall-clock one.
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
