@@ -149,6 +149,13 @@ def input_of(value: Value | None, *traits: Trait) -> Value | None:
     return op.sources[0] if op and op.sources and has(op, *traits) else None
 
 
+def unviewed(value: Value, *traits: Trait) -> Value:
+    """The value that this one is only a view of, also through calls with one of the traits."""
+    while (earlier := input_of(value, "rearranges", *traits)) and earlier.memory is value.memory:
+        value = earlier
+    return value
+
+
 def applies_weights(op: Op | None) -> bool:
     """Whether a call computes with a trainable matrix, as a layer does."""
     sources = op.sources if op else ()

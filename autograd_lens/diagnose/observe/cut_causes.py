@@ -13,6 +13,7 @@ from autograd_lens.backward.summands import Summand, linear_parts
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.forward.flow import ARRAY, Leaf, Op, Value
 from autograd_lens.capture.forward.switches import SAMPLING
+from autograd_lens.capture.steps.records import line_of
 from autograd_lens.diagnose.dataflow import Cut, way_from
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.leaves import is_gradient_read
@@ -24,7 +25,7 @@ from autograd_lens.graph.findings import Kind
 from autograd_lens.operators import has
 
 _MOST_DRAWN = 40
-_SWITCHED_OFF = ("rebound", "switched_off", "unseen_switch", "reentrant", "function_off")
+_SWITCHED_OFF = ("switched_off", "unseen_switch", "reentrant", "function_off")
 
 
 @dataclass(eq=False)
@@ -52,7 +53,7 @@ def cut_observation(
     others: Iterable[CutLine] = (),
 ) -> Observation:
     cut, backward = line.cuts[0], line.backward
-    how, op = _how(cut), cut.op
+    how, op = "rebound" if _is_rebound(facts, cut) else _how(cut), cut.op
     cause = Phrase(
         f"cut.{how}",
         call=op,
@@ -97,7 +98,7 @@ def cut_places(facts: Facts, cut: Cut) -> Places:
     switch = switch_place(cut.op)
     if switch is not None and kind_of(cut) == "grad-disabled":
         ran = facts.at(cut.op, "not recorded")
-        return [*ran, switch] if _how(cut) == "rebound" else [switch, *ran]
+        return [*ran, switch] if _is_rebound(facts, cut) else [switch, *ran]
     places = facts.at(cut.op, "leaves the graph here")
     if _how(cut) == "integer_buffer":
         places[:0] = facts.at(_maker_of_buffer(facts, cut), "made with an integer dtype here")[:1]
@@ -125,8 +126,6 @@ def _how(cut: Cut) -> str:
     if has(op, "detaches"):
         return "detached_parameter" if source.leaf and source.leaf.is_parameter else "detached"
     if op.switch is not None:
-        if source.leaf is not None and result.name and result.name == source.name:
-            return "rebound"
         return "switched_off" if op.switch.site else "unseen_switch"
     if has(op, "wraps"):
         return "new_parameter" if has(op, "makes parameter") else "wrapped"
@@ -137,6 +136,17 @@ def _how(cut: Cut) -> str:
     if op.written:
         return "integer_buffer"
     return "cast_away" if has(op, "casts") else "chosen" if has(op, "chooses") else "counted"
+
+
+def _is_rebound(facts: Facts, cut: Cut) -> bool:
+    """Whether the line gives the leaf's own variable a new tensor, with gradients off."""
+    name, line = cut.source.name, line_of(cut.op.site)
+    if not (name and cut.source.leaf and _how(cut) in ("switched_off", "unseen_switch")):
+        return False
+    made = facts.flow.downstream(
+        [cut.result], lambda x: x.producer is not None and line_of(x.producer.site) == line
+    )
+    return any(each.name == name for each in made)
 
 
 def _maker_of_buffer(facts: Facts, cut: Cut) -> Op | None:

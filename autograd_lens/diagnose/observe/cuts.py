@@ -14,6 +14,7 @@ from autograd_lens.diagnose.observation import Observation, Phrase, Stage
 from autograd_lens.diagnose.observe.cut_causes import by_line, cut_observation, kind_of
 from autograd_lens.diagnose.observe.partial_cuts import partial_cuts
 from autograd_lens.diagnose.places import place
+from autograd_lens.diagnose.thresholds import MOST_CUT_LINES
 
 
 def observe(facts: Facts) -> Iterator[Observation]:
@@ -77,6 +78,7 @@ def _leaves_cut_off(facts: Facts) -> Iterator[Observation]:
 
 def _constant_terms(facts: Facts, backward: Pass) -> Iterator[Observation]:
     seen: set[object] = set()
+    unreached, below = set(facts.unreached), facts.flow.leaves_below
     for term in facts.summands(backward):
         value, made = term.value, term.value.producer
         key = (term.added_by.site, made and made.site, value in facts.learning)
@@ -84,7 +86,11 @@ def _constant_terms(facts: Facts, backward: Pass) -> Iterator[Observation]:
             continue  # Another round of a loop.
         seen.add(key)
         cuts = _cuts_of_term(facts, term)
-        if lines := by_line(facts, cuts, backward):
+        # Of a product's constant factors, blame the one whose tensors get nothing at all.
+        lacking = [
+            x for x in cuts[:MOST_CUT_LINES] if unreached and unreached & {*below([x.source])}
+        ]
+        if lines := by_line(facts, dict.fromkeys([*lacking, *cuts]), backward):
             is_named = value.label and value not in facts.learning
             effect = Phrase("cut.named_term" if is_named else "cut.term", term=value)
             lines[0].damage, lines[0].term = "term", term

@@ -201,12 +201,13 @@ def _unassigned(facts: Facts, log: StepLog, untouched: list[Tracked]) -> Iterato
     by_memory = {each.leaf.latest.memory: each for each in untouched if each.steps > 1}
     results: dict[object, tuple[Op, list[Tracked]]] = {}
     for op in facts.recording.ops if by_memory else ():
-        tracked = by_memory.get(op.sources[0].memory) if len(op.sources) > 1 else None
-        if tracked is None or op.written or not has(op, "adds") or len(op.outputs) != 1:
+        if op.written or not has(op, "adds") or len(op.outputs) != 1:
             continue
-        is_step = lineage.comes_from_gradient(op.sources[1:], 0, op.step)
+        weights = [each for each in op.sources if each.memory in by_memory]
+        steps = [each for each in op.sources if each not in weights]
+        is_step = weights and lineage.comes_from_gradient(steps, 0, op.step)
         if is_step and not facts.flow.users.get(op.outputs[0]):
-            results.setdefault(op.location, (op, []))[1].append(tracked)
+            results.setdefault(op.location, (op, []))[1].append(by_memory[weights[0].memory])
     for op, tensors in results.values():
         evidence = Phrase("update.unchanged", count=max(each.steps for each in tensors))
         lines = (op.site, "computed here"), *_backward_lines(log, tensors[0])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.forward.flow import Op, Value
-from autograd_lens.diagnose.dataflow import search
+from autograd_lens.diagnose.dataflow import search, unviewed
 from autograd_lens.diagnose.facts import Facts, is_scalar
 from autograd_lens.diagnose.observation import Observation, Phrase, Stage
 from autograd_lens.diagnose.places import Places
@@ -99,9 +99,10 @@ def _squashes(facts: Facts, op: Op | None) -> bool:
     """Whether it is a softmax or a sigmoid, or spells one out as a division by exponentials."""
     if op is None or not has(op, "divides", "inverts"):
         return has(op, "gives probabilities")
-    *above, below = op.sources
+    *above, below = map(unviewed, op.sources)
     parents = facts.flow.tracked_parents
-    summed = search([below], lambda x: parents(x) if has(x.producer, "adds", "reduces") else [])
+    sums: tuple[Trait, ...] = "adds", "reduces", "rearranges"
+    summed = search([below], lambda x: parents(x) if has(x.producer, *sums) else [])
     powers = [each for each in summed if has(each.producer, "exponentiates") and each is not below]
     return bool(powers) and all(x in powers or not (x.shape or x.requires_grad) for x in above)
 

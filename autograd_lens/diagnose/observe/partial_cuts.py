@@ -10,7 +10,7 @@ from torch import Tensor
 from autograd_lens.capture.backward.nodes import LiveNode
 from autograd_lens.capture.backward.passes import Pass
 from autograd_lens.capture.forward.flow import Leaf, Value
-from autograd_lens.diagnose.dataflow import Cut, search
+from autograd_lens.diagnose.dataflow import Cut, search, unviewed
 from autograd_lens.diagnose.experiments.nodes import response
 from autograd_lens.diagnose.facts import Facts
 from autograd_lens.diagnose.observation import Observation, Phrase, Stage
@@ -102,7 +102,8 @@ def _takes_inner_step(facts: Facts, cut: Cut, backward: Pass) -> bool:
     inner = _inner_pass(facts, cut)
     if inner is None:
         return False
-    stepped = set(inner.wanted or ()).intersection(_meetings(facts, cut, backward))
+    met = map(unviewed, _meetings(facts, cut, backward))
+    stepped = set(map(unviewed, inner.wanted or ())).intersection(met)
     # After the first inner step, the weights are sums of parameters and constants.
     parts = search(stepped, lambda x: facts.flow.tracked_parents(x) if _is_sum(x) else [])
     ends = [value for value in parts if not _is_sum(value)]

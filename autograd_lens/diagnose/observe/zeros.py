@@ -38,11 +38,14 @@ def observe(facts: Facts) -> Iterator[Observation]:
     ends = list(all_dead_ends(facts))
     by_op = {end.node.op: end for end in reversed(ends) if end.node.op}
     dead = {leaf for end in ends for leaf in end.leaves}
-    for order, end in enumerate(each for each in ends if each.leaves):
+    for end in (each for each in ends if each.leaves):
         origin = _origin(facts, end, by_op)
         found = _observation(facts, Stage.ZERO, origin, end.signal.backward, end.leaves)
         found.effect, found.subject = Phrase("zero.no_gradient"), Zero(end, origin, dead)
-        found.branch, found.rank = [*end.branch], (-order,)
+        # An input that happens to be zero says less than any other end. Then the last call leads.
+        is_zero_input = end.zero_factor is not None and end.zero_factor not in facts.varying
+        found.branch = [*end.branch]
+        found.rank = not is_zero_input, end.node.op.index if end.node.op else 0
         _blame_zero_weights(facts, found, origin, dead)
         yield found
     for backward in (each for each in facts.intact if each.wanted is None and each.roots):

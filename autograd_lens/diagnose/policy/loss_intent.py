@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from autograd_lens.capture.forward.flow import Op, Value
-from autograd_lens.diagnose.dataflow import input_of
+from autograd_lens.capture.steps.records import line_of
+from autograd_lens.diagnose.dataflow import input_of, unviewed
 from autograd_lens.diagnose.facts import Facts, is_scalar
 from autograd_lens.diagnose.observation import Judgement, Observation
 from autograd_lens.diagnose.observe.losses import Broadcast, outer_shape
@@ -19,7 +20,8 @@ def judge(broadcast: Broadcast, found: Observation, facts: Facts) -> Judgement |
     operands = op.sources[:2]
     if len(operands[0].shape) == len(operands[1].shape):
         return None  # Each side was given an axis for the other.
-    if all(each.requires_grad for each in operands) or len(set(map(_original, operands))) == 1:
+    originals = {unviewed(each, "slices", "detaches") for each in operands}
+    if all(each.requires_grad for each in operands) or len(originals) == 1:
         return None  # Predictions are ranked against each other.
     upstream = facts.upstream(found.backward_pass)
     pairs = facts.flow.downstream(op.outputs, lambda x: x in upstream and tuple(x.shape) == shape)
@@ -44,15 +46,10 @@ def judge(broadcast: Broadcast, found: Observation, facts: Facts) -> Judgement |
     return None if is_spelled_out and not is_squared_error else alarm(found)
 
 
-def _original(value: Value) -> Value:
-    earlier = input_of(value, "rearranges", "slices", "detaches")
-    return _original(earlier) if earlier and earlier.memory is value.memory else value
-
-
 def _gets_axis(value: Value, op: Op) -> bool:
     """Whether the line that broadcasts also gives the value its extra axis."""
     made, earlier = value.producer, input_of(value, "rearranges", "slices")
-    if made is None or earlier is None or made.location != op.location:
+    if made is None or earlier is None or line_of(made.site) != line_of(op.site):
         return False
     return len(value.shape) > len(earlier.shape)
 
