@@ -2,13 +2,14 @@
 
 import ast
 import os
+import textwrap
 import zlib
 
 import pytest
 import torch
 
 import autograd_lens as al
-from tests.diagnose.labels import CASES
+from tests.diagnose.labels import CASES, alarms_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -103,3 +104,19 @@ def parameters():
 @pytest.mark.parametrize(("case", "style"), list(parameters()))
 def test_another_spelling_gets_the_same_findings(case, style, tmp_path):
     assert outcome(case, tmp_path, style) == outcome(case, tmp_path, "plain")
+
+
+def in_a_function():
+    for case in CASES.values():
+        is_quick = case.kind == "update" or "warm_up" in case.name
+        yield pytest.param(case, marks=() if is_quick else pytest.mark.slow, id=case.name)
+
+
+@pytest.mark.parametrize("case", list(in_a_function()))
+def test_a_case_inside_a_function_whose_variables_are_gone_at_the_end(case, tmp_path):
+    script = tmp_path / "program.py"
+    script.write_text(f"def main():{textwrap.indent(case.program, '    ')}main()\n")
+    trace = al.trace_script(script)
+    trace.verify()
+    alarms = alarms_of(trace)
+    assert not alarms if case.is_healthy else case.is_located_by(alarms[0])

@@ -210,9 +210,9 @@ class Recorder(LensMode):
             self.guarded(writes.note_dropped, self.steps, frame)
             patches.put_on_stack(removed)
 
-    def scheduler_stepped(self, frame: FrameType, scheduler: Any) -> None:
+    def scheduler_stepped(self, frame: FrameType, scheduler: Any, is_first: bool) -> None:
         site = self.guarded(self._stack.user_site, frame)
-        self.guarded(self.steps.updates.note_scheduler, scheduler, site)
+        self.guarded(self.steps.updates.note_scheduler, scheduler, site, is_first)
 
     def autocast_entered(self, frame: FrameType) -> None:
         if not _any_autocast():

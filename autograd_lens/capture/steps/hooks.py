@@ -89,9 +89,11 @@ def watch_training(replace: Replace, undo: ExitStack, listeners: Listeners) -> N
 
     @wraps(step_scheduler)
     def schedule(scheduler: Any, *args: Any, **kwargs: Any) -> Any:
+        is_first = getattr(scheduler, "_step_count", 1) == 0  # It steps once as it is built.
+        result = step_scheduler(scheduler, *args, **kwargs)
         for listener in listeners():
-            listener.scheduler_stepped(sys._getframe(1), scheduler)
-        return step_scheduler(scheduler, *args, **kwargs)
+            listener.scheduler_stepped(sys._getframe(1), scheduler, is_first)
+        return result
 
     def clearing(zero_grad: Callable[..., None]) -> Callable[..., None]:
         @wraps(zero_grad)

@@ -31,7 +31,7 @@ def rates_of(optimizer: Optimizer) -> list[float | None]:
 
 
 def note_rates(updater: Updater, optimizer: Optimizer, step: int) -> None:
-    rates, peaks = rates_of(optimizer), updater.peak_rates
+    rates, peaks, updater.next_rates = rates_of(optimizer), updater.peak_rates, []
     if rates == updater.rates and not updater.idle_calls:
         updater.is_warming_up = False
         return

@@ -218,6 +218,8 @@ class Updater:
     rates: list[float | None] = field(default_factory=list)
     """By parameter group, the learning rate of the latest call, and then the largest of all."""
     peak_rates: list[float | None] = field(default_factory=list)
+    next_rates: list[float | None] = field(default_factory=list)
+    """What a scheduler has set since the latest call. The optimizer may not outlive the trace."""
     is_warming_up: bool = False
     """The latest call's rate was the largest so far, and larger than that of the call before."""
     idle_calls: int = 0

@@ -15,7 +15,7 @@ from autograd_lens.capture.forward.flow import OPTIMIZER_STEP, Memory, Op, Value
 from autograd_lens.capture.forward.sources import Site
 from autograd_lens.capture.steps import lineage
 from autograd_lens.capture.steps.norms import Measurements, is_finite, norm_of
-from autograd_lens.capture.steps.rates import note_rates, note_rounding, rate_of
+from autograd_lens.capture.steps.rates import note_rates, note_rounding, rate_of, rates_of
 from autograd_lens.capture.steps.records import BY_HAND, Tracked, Update, Updater, line_of
 from autograd_lens.capture.steps.weights import Change, Snapshot
 
@@ -70,14 +70,14 @@ class UpdateLog:
         if not updater.is_named:
             updater.name, updater.is_named = name, True
 
-    def note_scheduler(self, scheduler: Any, site: Site | None) -> None:
-        """A scheduler takes its first step as it is built."""
+    def note_scheduler(self, scheduler: Any, site: Site | None, is_first: bool) -> None:
         inner = getattr(scheduler.optimizer, "optimizer", scheduler.optimizer)
         updater = self.updater(inner if isinstance(inner, Optimizer) else scheduler.optimizer)
-        if scheduler._step_count:
-            updater.scheduler_stepped_at = site
-        else:
+        updater.next_rates = rates_of(scheduler.optimizer)
+        if is_first:
             updater.scheduler_built_at = site
+        else:
+            updater.scheduler_stepped_at = site
 
     def read_holdings(self, every: bool = False) -> None:
         """Note what the optimizers hold, which none does yet when it is first seen."""

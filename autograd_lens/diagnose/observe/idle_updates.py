@@ -134,7 +134,7 @@ def _always_cleared(updater: Updater, held: list[Tracked]) -> Iterator[Observati
 
 def _zero_rate(updater: Updater, held: list[Tracked]) -> Iterator[Observation]:
     optimizer, peak = updater.optimizer(), max(each or 0.0 for each in [0.0, *updater.peak_rates])
-    now = updater.rates if optimizer is None else rates_of(optimizer)
+    now = (updater.next_rates or updater.rates) if optimizer is None else rates_of(optimizer)
     built = (updater.scheduler_built_at, "scheduled here"), (updater.built_at, "built here")
     moves = (updater.scheduler_stepped_at, "the scheduler steps here")
     counts = {"optimizer": updater.name, "count": updater.idle_calls, "total": updater.calls}

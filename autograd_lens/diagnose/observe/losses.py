@@ -104,7 +104,7 @@ def _squashes(facts: Facts, op: Op | None) -> bool:
     sums: tuple[Trait, ...] = "adds", "reduces", "rearranges"
     summed = search([below], lambda x: parents(x) if has(x.producer, *sums) else [])
     powers = [each for each in summed if has(each.producer, "exponentiates") and each is not below]
-    return bool(powers) and all(x in powers or not (x.shape or x.requires_grad) for x in above)
+    return bool(powers) and all(x in summed or not (x.shape or x.requires_grad) for x in above)
 
 
 def _parts(facts: Facts, value: Value) -> list[Value]:
