@@ -20,6 +20,7 @@ _SAME_WEIGHTS = (
 )
 _AFTER_UPDATES = " Trace a single step, since an earlier update may have moved them apart."
 _SAME_INPUTS = "Give both runs the same batch, and the same buffers: make it once, before both."
+_CARRIED_OVER = " What an earlier step computed counts as an input too, so trace a single step."
 _SAME_DRAWS = (
     "Call `torch.manual_seed(0)` just before each run, or turn dropout off with `model.eval()`. "
     "The same seed draws other numbers on another kind of device."
@@ -132,9 +133,9 @@ def _different_values(
 
 
 def _condition(regions: Regions, role: str, message: str) -> Condition:
-    if role == "input":
-        return Condition("inputs", message, _SAME_INPUTS)
     is_late = any(run.flow.step for run in regions.runs)
+    if role == "input":
+        return Condition("inputs", message, _SAME_INPUTS + _CARRIED_OVER * is_late)
     return Condition("weights", message, _SAME_WEIGHTS + _AFTER_UPDATES * is_late)
 
 

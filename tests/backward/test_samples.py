@@ -79,8 +79,29 @@ def line():
     return model, lambda x: (model[0] * x + model[1] - x.sin()).square().mean(), torch.randn(COUNT)
 
 
+def an_idle_expert(first=1):
+    experts = nn.ModuleList(nn.Linear(4, 4) for _ in range(3))
+
+    def loss_of(x, kinds):
+        out = torch.zeros_like(x)
+        for kind, expert in enumerate(experts):
+            rows = (kinds == kind).nonzero()[:, 0]
+            out.index_copy_(0, rows, expert(x[rows]))
+        return out.square().mean()
+
+    return experts, loss_of, torch.randn(COUNT, 4), torch.arange(COUNT) % 2 + first
+
+
+def routed_data():
+    return an_idle_expert(first=0)
+
+
 @pytest.mark.parametrize(
-    "case", [regression, images, tokens, time_first, attention_first, two_terms, line]
+    "case",
+    [
+        *(regression, images, tokens, time_first, attention_first),
+        *(two_terms, line, an_idle_expert, routed_data),
+    ],
 )
 def test_the_sizes_equal_those_of_each_sample_alone(case):
     torch.manual_seed(0)
@@ -136,6 +157,17 @@ def test_batch_statistics_make_the_sizes_approximate():
 def test_without_a_batch_it_says_so(loss_of):
     with pytest.raises(al.LensError, match="cannot tell a batch axis"):
         traced(loss_of, nn.Linear(3, 3)).samples()
+
+
+def test_rows_of_several_batches_count_together_and_it_says_so():
+    layer, (real, fake) = nn.Linear(3, 1), torch.randn(2, COUNT, 3)
+
+    def loss_of(real, fake):
+        return F.softplus(-layer(real)).mean() + F.softplus(layer(fake)).mean()
+
+    with pytest.warns(UserWarning, match=f"2 batches of {COUNT}"):
+        sizes = traced(loss_of, real, fake).samples()
+    torch.testing.assert_close(sizes, each_alone(layer, loss_of, real, fake))
 
 
 def test_a_hook_that_the_sizes_lack_is_mentioned():

@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
     def axes(self) -> list[int]:
         """The axes of ``result`` that may count samples: the first, or the second after time."""
-        sizes = self.data.shape[:2]
+        sizes = [each for each in self.data.shape[:2] if each]
         shape = self.result.shape
         return [axis for axis in (0, 1) if axis < len(shape) and shape[axis] in sizes]
 
@@ -123,10 +123,20 @@ def entries_of(losses: Collection[Value], trained: Collection[Leaf | None]) -> d
     for op, value in sorted(made, key=lambda pair: pair[0].index):
         if activations := [each for each in op.sources if each in entries]:
             main = max(activations, key=lambda each: (len(each.shape), math.prod(each.shape)))
-            entries[value] = entries[main]
+            entries[value] = _rejoined(op, value, entries[main]) or entries[main]
         elif data := [each for each in op.sources if is_data(each) and _has_samples(op, each)]:
             entries[value] = Entry(data[0], value)
     return entries
+
+
+def _rejoined(op: Op, value: Value, entry: Entry) -> Entry | None:
+    """Rows that were picked from a batch, as for an expert, are written back into a whole one."""
+    picked = entry.data.producer
+    if not (picked and picked.sources and has(picked, "looks up") and op.written):
+        return None
+    whole = op.written[0]
+    is_whole = picked.sources[0].shape[:1] == whole.shape[:1] != entry.data.shape[:1]
+    return Entry(whole, value) if is_whole else None
 
 
 def _has_samples(op: Op, data: Value) -> bool:

@@ -53,6 +53,11 @@ def _caveats(batch: Batch) -> list[str]:
             "The sizes are approximate: batch statistics, or another operation across the batch, "
             "make each sample's loss depend on the other samples."
         )
+    if (inputs := len({cut.entry.data for cut in batch.cuts})) > 1:
+        caveats.append(
+            f"The loss comes from {inputs} batches of {batch.count}, "
+            "and the same row of each counts as one sample."
+        )
     if batch.other_counts:
         counts = " and ".join(map(str, batch.other_counts))
         caveats.append(f"The loss also has a batch of {counts}, which is left out.")
