@@ -196,3 +196,10 @@ def test_computed_terms_are_saved_and_others_are_refused(tmp_path):
     for step, words in [(3, "no graph of step 3"), ("0", "whole number")]:
         with pytest.raises(al.LensError, match=words):
             t.terms(step)
+
+
+def test_the_first_operand_of_a_sum_is_not_named_after_the_whole():
+    layer = nn.Linear(2, 2)
+    with al.trace() as t:
+        sum(each.square().sum() for each in layer.parameters()).backward()
+    assert [term.name for term in t.terms()] == ["each.square().sum()"] * 2

@@ -170,7 +170,13 @@ def _named(chain: list[Value], totals: Container[str] = ()) -> Value:
         op = value.producer
         if op and has(op, "multiplies") and sum(not _is_scalar(each) for each in op.sources) > 1:
             break
-    return min(named, key=lambda value: value.label in totals, default=chain[0])
+    first = next((each for each in chain if not _starts_sum(each.producer)), chain[-1])
+    return min(named, key=lambda value: value.label in totals, default=first)
+
+
+def _starts_sum(op: Op | None) -> bool:
+    """Python's ``sum`` adds its first operand to 0. That call's expression is the whole sum."""
+    return op is not None and has(op, "adds") and any(type(x) is int and not x for x in op.args)
 
 
 def _passed_down(chain: list[Value], weight: Tensor) -> dict[Value, Tensor] | None:
