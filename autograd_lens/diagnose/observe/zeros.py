@@ -45,7 +45,7 @@ def observe(facts: Facts) -> Iterator[Observation]:
         # An input that happens to be zero says less than any other end. Then the last call leads.
         is_zero_input = end.zero_factor is not None and end.zero_factor not in facts.varying
         found.branch = [*end.branch]
-        found.rank = not is_zero_input, end.node.op.index if end.node.op else 0
+        found.rank = -is_zero_input, end.node.op.index if end.node.op else 0
         _blame_zero_weights(facts, found, origin, dead)
         yield found
     for backward in (each for each in facts.intact if each.wanted is None and each.roots):

@@ -65,7 +65,7 @@ def _is_copy(facts: Facts, leaf: Leaf) -> bool:
 
 
 def are_alternatives(facts: Facts, leaves: list[Leaf]) -> bool:
-    """Whether the leaves belong to members of a list of modules, another of which does learn."""
+    """Whether the leaves belong to idle members of a list of modules, another of which learns."""
     recording = facts.recording
     called = {recording.module_paths.get(key) for key in recording.called_modules}
     modules = [module for module, _ in recording.built_at.values()]
@@ -78,6 +78,14 @@ def are_alternatives(facts: Facts, leaves: list[Leaf]) -> bool:
     # A list that is itself in a variable is known only by the paths of its members.
     members = (path.rpartition(".") for path in called if path)
     lists.update(top for top, _, index in members if index.isdigit() and top not in called)
-    learning = [leaf.name for leaf in facts.connected if leaf.got_gradient]
-    starts = tuple(f"{x}." for x in lists if any(name.startswith(f"{x}.") for name in learning))
-    return all(leaf.name.startswith(starts) for leaf in leaves)
+    learning = {x for leaf in facts.connected if leaf.got_gradient for x in _owners(leaf)}
+    lists &= learning
+    return all(
+        any(x not in learning and x.rpartition(".")[0] in lists for x in _owners(leaf))
+        for leaf in leaves
+    )
+
+
+def _owners(leaf: Leaf) -> list[str]:
+    """The paths of the modules that hold it."""
+    return [leaf.name[:end] for end, char in enumerate(leaf.name) if char == "."]
