@@ -15,7 +15,7 @@ from autograd_lens.capture.forward.functions import ALIASES, CLAMPS, CLEARS, FIL
 from autograd_lens.capture.forward.operations import tensors_in
 from autograd_lens.capture.keeping import has_values, summary_of
 from autograd_lens.capture.steps import lineage
-from autograd_lens.capture.steps.records import line_of
+from autograd_lens.capture.steps.records import Tracked, line_of
 
 if TYPE_CHECKING:
     from autograd_lens.capture.steps.log import StepLog
@@ -99,11 +99,23 @@ def note_edits(
         elif name in CLAMPS:
             bounds = [abs(each) for each in args[1:] if type(each) in (int, float)]
             gradients.note_clipped(tensor, site, max(bounds, default=None), log.step)
+        elif _is_optimizers_scratch(log, tracked, name, args):
+            tracked.measured_at = None
         else:
             gradients.note_edited(tracked, site)
             if name == "set_data":
                 gradients.locate(tracked, args[1])
     return True
+
+
+def _is_optimizers_scratch(
+    log: StepLog, tracked: Tracked, name: str, args: tuple[Any, ...]
+) -> bool:
+    """Whether a step computes in ``.grad``, which then still needs clearing. A few optimizers
+    keep their momentum there instead, and decay it."""
+    is_decay = name in ("mul_", "_foreach_mul_") and type(args[-1]) is float and 0 < args[-1] < 1
+    is_applied = tracked.applied is not None and tracked.applied.step == log.step
+    return log.optimizer_at is not None and is_applied and not is_decay and name != "set_data"
 
 
 def note_weight_writes(

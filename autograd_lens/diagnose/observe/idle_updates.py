@@ -173,8 +173,10 @@ def _rounded(facts: Facts, updater: Updater, tensors: list[Tracked]) -> Iterator
         converted = (_conversion(facts, own[0]) if own else None, "converted here")
         lines = converted, *_steps(updater)[:1], (updater.built_at, "built here")
         key = "update.rounded_low" if torch.finfo(dtype).bits < 32 else "update.rounded"
-        if not (share or updater.is_optimizer):
-            key = "update.no_effect"  # The rate of an update by hand is unknown, and may be zero.
+        if not (share or updater.is_optimizer) or (
+            updater.has_unknown_state and dtype.itemsize > 2
+        ):
+            key = "update.no_effect"  # The lens does not know the rule, whose step may be zero.
         changed = "update.changed_share" if share else "update.changed_none"
         evidence = Phrase(changed, percent=100 * share, dtype=dtype)
         subject = Rounded(updater, dtype, share)
