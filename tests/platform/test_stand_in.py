@@ -27,10 +27,18 @@ def test_the_worst_case_fits_in_200_kb():
     assert re.search(r"… and \d+ more\.$", stand_in.plain_text())
 
 
-def test_a_graph_too_large_for_svg_becomes_a_png():
+def test_a_graph_too_large_for_svg_becomes_a_png(monkeypatch):
+    # A busy machine can need longer for this graph than a notebook would wait.
+    monkeypatch.setattr("autograd_lens.jupyter.stand_in._LAYOUT_SECONDS", 300)
     chains = (" -> ".join(f"node_{column}_{row}" for row in range(30)) for column in range(25))
     stand_in = graph_stand_in("Large", f"digraph {{ {'; '.join(chains)} }}", [])
     assert size(stand_in) < 199_000 and picture(stand_in).format == "PNG"
+
+
+def test_a_layout_that_takes_too_long_is_given_up(monkeypatch):
+    monkeypatch.setattr("autograd_lens.jupyter.stand_in._LAYOUT_SECONDS", 0.001)
+    html = graph_stand_in("Slow", "digraph { a -> b }", []).html()
+    assert "There is no picture. Graphviz needed over 0.001 s" in html and "<img" not in html
 
 
 def test_findings_survive_a_failed_layout_and_stay_text():
