@@ -25,6 +25,7 @@ for requirement in $requirements; do
     echo "import site; site.addsitedir('$(.venv/bin/python -c "$packages")')" > "$borrowed"
     "$venv/bin/python" -c "import torch; print('Testing on torch', torch.__version__)"
     JUPYTER_PATH="$PWD/.venv/share/jupyter" JUPYTERLAB_DIR="$PWD/.venv/share/jupyter/lab" \
+        JUPYTER_CONFIG_PATH="$PWD/.venv/etc/jupyter" \
         OMP_NUM_THREADS=1 PATH="$venv/bin:$PATH" python -m pytest -q "$@" || status=1
 done
 exit $status

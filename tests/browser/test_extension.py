@@ -4,7 +4,9 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
+import ipykernel
 import pytest
 from playwright.sync_api import expect
 
@@ -80,9 +82,10 @@ def test_on_a_busy_kernel_the_command_queues_once_and_in_its_turn(lab, server):
 def test_a_kernel_without_the_package_is_told_how_to_install_it(lab, browser, server):
     folder = server.home / "data" / "kernels" / "bare"
     folder.mkdir(parents=True)
-    hide = "import sys, site; sys.path[:] = [*sys.path[:3], *site.getsitepackages()]"
+    # With -S, Python reads no .pth file, so it finds ipykernel but not the editable install.
+    find = f"import sys; sys.path.append({str(Path(ipykernel.__file__).parents[1])!r})"
     launch = "from ipykernel.kernelapp import launch_new_instance as run; run()"
-    argv = [sys.executable, "-I", "-c", f"{hide}; {launch}", "-f", "{connection_file}"]
+    argv = [sys.executable, "-I", "-S", "-c", f"{find}; {launch}", "-f", "{connection_file}"]
     spec = {"argv": argv, "display_name": "Bare", "language": "python"}
     (folder / "kernel.json").write_text(json.dumps(spec))
     bare = Notebook(browser, server, kernel="bare")

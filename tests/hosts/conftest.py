@@ -42,7 +42,7 @@ def environment(name):
 @pytest.fixture
 def own_extensions(monkeypatch):
     """Keeps the development environment's JupyterLab and its extensions from a host."""
-    for name in ("JUPYTER_PATH", "JUPYTERLAB_DIR"):
+    for name in ("JUPYTER_PATH", "JUPYTER_CONFIG_PATH", "JUPYTERLAB_DIR"):
         monkeypatch.delenv(name, raising=False)
 
 
