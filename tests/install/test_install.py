@@ -45,7 +45,7 @@ def environment(home):
                 and not link.is_symlink()
             ):
                 link.symlink_to(program)
-    foreign = ("PYTHONPATH", "VIRTUAL_ENV", "JUPYTER_PATH")
+    foreign = ("PYTHONPATH", "VIRTUAL_ENV", "JUPYTER_PATH", "JUPYTER_CONFIG_PATH", "JUPYTERLAB_DIR")
     inherited = {name: value for name, value in os.environ.items() if name not in foreign}
     return inherited | {"PATH": str(programs)}
 
